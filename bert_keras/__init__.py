@@ -1,0 +1,39 @@
+"""BERT for TensorFlow and Keras 3, from raw text to a served model."""
+
+import importlib
+import sys
+from typing import Any
+
+# Names load on first use, so that `bert-keras --help` does not wait for TensorFlow.
+_HOMES = {
+    "BertConfig": "config",
+    "BertEncoder": "modeling.encoder",
+    "BertPretrainer": "pretraining.model",
+    "InputError": "errors",
+    "Pipeline": "pipeline",
+    "Task": "tasks.contract",
+    "Tokenizer": "text.tokenizer",
+    "create_optimizer": "training.optimizer",
+    "finetune": "api",
+    "load": "api",
+    "pretraining_dataset": "pretraining.dataset",
+}
+__all__ = [*_HOMES, "export"]  # noqa: F822
+
+
+def __getattr__(name: str) -> Any:
+    if name == "export":
+        return importlib.import_module(f"{__name__}.export")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+if "keras" in sys.modules:
+    # Keras is paid for already, so register the classes that `keras.saving.load_model` may meet.
+    importlib.import_module(f"{__name__}.tasks.network")
+    importlib.import_module(f"{__name__}.pretraining.model")

@@ -1,0 +1,3 @@
+from bert_keras.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Checkpoint formats. Each reads into, and writes from, one neutral record."""

@@ -1,0 +1,112 @@
+"""Finds a model, recognizes its format, and hands it to that format's reader or writer."""
+
+import atexit
+import dataclasses
+import os
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from bert_keras import storage
+from bert_keras.checkpoints import hub, huggingface, kerashub, native, tf1
+from bert_keras.checkpoints.record import Checkpoint, reading
+from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
+from bert_keras.errors import InputError, quote
+from bert_keras.reporting import log
+
+WRITERS = {"huggingface": huggingface.write, "tf1": tf1.write, "kerashub": kerashub.write}
+MAX_UNZIPPED_BYTES = 16 * 2**30
+_warned_of_casing: set[str] = set()
+
+
+def read(model: Any, lowercase: bool | None = None) -> Checkpoint:
+    """`model` is a hub name, a folder, a zip of one, or a KerasHub backbone."""
+    if not isinstance(model, str | os.PathLike):
+        return kerashub.from_backbone(model)
+    folder = _find(model, with_weights=True)
+    checkpoint = _format_of(folder).read(folder, str(model))
+    return dataclasses.replace(checkpoint, vocabulary=_cased(checkpoint.vocabulary, str(model), lowercase))
+
+
+def read_vocabulary(model: storage.PathLike, lowercase: bool | None = None) -> Vocabulary:
+    """As `read`, without fetching weights. A vocab.txt, or a folder with little else, will also do."""
+    if Path(model).is_file() and not zipfile.is_zipfile(model):
+        return Vocabulary.from_file(Path(model), lowercase)
+    folder = _find(model, with_weights=False)
+    return _cased(_format_of(folder, default=huggingface).read_vocabulary(folder), str(model), lowercase)
+
+
+def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
+    storage.check_ours(folder)
+    with storage.staged(folder) as aside:
+        aside.mkdir()
+        WRITERS[format_name](checkpoint, aside)
+
+
+def _cased(vocabulary: Vocabulary, source: str, lowercase: bool | None) -> Vocabulary:
+    if lowercase is not None:
+        return dataclasses.replace(vocabulary, lowercase=lowercase)
+    if not vocabulary.lowercase and source not in _warned_of_casing and not has_capitals(vocabulary.tokens):
+        _warned_of_casing.add(source)
+        log.warning(
+            '%s is set to keep case, but its vocabulary has no capitals, so "Apple" becomes %s. '
+            "Pass --lowercase (lowercase=True) to read such words.",
+            source,
+            vocabulary.unknown,
+        )
+    return vocabulary
+
+
+def _find(model: storage.PathLike, with_weights: bool) -> Path:
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    if not path.exists():
+        return hub.fetch(str(model), with_weights)
+    if path.suffix.lower() != ".zip":
+        raise InputError(
+            f"{path} is a file, and a model is a folder or a zip. Pass the folder that holds it."
+        )
+    return _unzip(path)
+
+
+def _format_of(folder: Path, default: ModuleType | None = None) -> ModuleType:
+    if storage.current_file(folder, native.MANIFEST).exists():
+        return native
+    if (folder / tf1.CONFIG).exists() and (
+        any(folder.glob("*.index")) or not (folder / "config.json").exists()
+    ):
+        return tf1
+    if (folder / "config.json").exists():
+        return kerashub if "class_name" in storage.read_json(folder / "config.json") else huggingface
+    if (folder / native.RUN_MARKER).exists():
+        raise InputError(
+            f"{folder} is a training run that has not finished. Run its command again to finish it."
+        )
+    if default:
+        return default
+    raise InputError(
+        f"{folder} is not a model folder: it has no {native.MANIFEST}, config.json or {tf1.CONFIG}. "
+        "Pass the folder that holds one of these."
+    )
+
+
+def _unzip(path: Path) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="bert-keras-")).resolve()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # Weights are read lazily, so it has to last.
+    with reading(path), zipfile.ZipFile(path) as archive:
+        for entry in archive.namelist():
+            if not (folder / entry).resolve().is_relative_to(folder):
+                raise InputError(
+                    f"{path}: the entry {quote(entry)} leaves its folder. Get the zip from its makers."
+                )
+        if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_UNZIPPED_BYTES:
+            raise InputError(
+                f"{path} unpacks to {size:,} bytes, and the limit is 16 GiB. Unpack it yourself."
+            )
+        archive.extractall(folder)
+    inside = [entry for entry in folder.iterdir() if entry.name != "__MACOSX"]
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

@@ -1,0 +1,131 @@
+"""KerasHub (keras-nlp) presets and BertBackbone objects. keras_nlp is slow to import, so it is imported on use."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bert_keras import storage
+from bert_keras.checkpoints.record import Checkpoint, Weights, part_of, reading
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.errors import InputError, listing, quote
+from bert_keras.reporting import log
+
+_FIELDS = {
+    "vocabulary_size": "vocab_size",
+    "num_layers": "num_hidden_layers",
+    "num_heads": "num_attention_heads",
+    "hidden_dim": "hidden_size",
+    "intermediate_dim": "intermediate_size",
+    "dropout": "hidden_dropout_prob",
+    "max_sequence_length": "max_position_embeddings",
+    "num_segments": "type_vocab_size",
+}
+# A backbone's layers have no stable public names, so they are matched in the order of `layer.weights`.
+_BLOCK_LAYERS = (
+    *("attention/query", "attention/key", "attention/value", "attention/merge", "attention_norm"),
+    *("output_norm", "expand", "contract"),
+)
+
+
+def _variables(backbone: Any) -> dict[str, Any]:
+    variables = {
+        "embeddings/tokens/embeddings": backbone.token_embedding.embeddings,
+        "embeddings/positions/embeddings": backbone.position_embedding.position_embeddings,
+        "embeddings/segments/embeddings": backbone.segment_embedding.embeddings,
+    }
+    groups = [
+        (["embeddings/norm"], backbone.embeddings_layer_norm),
+        (["pooler/dense"], backbone.pooled_dense),
+    ]
+    for index, block in enumerate(backbone.transformer_layers):
+        groups.append(([f"blocks/{index}/{name}" for name in _BLOCK_LAYERS], block))
+    for layers, owner in groups:
+        owners = [layer for layer in layers for _ in range(2)]  # A kernel and a bias, or gamma and beta.
+        variables |= {f"{layer}/{v.name}": v for layer, v in zip(owners, owner.weights, strict=True)}
+    return variables
+
+
+def _read_backbone(backbone: Any) -> tuple[BertConfig, Weights]:
+    stored = backbone.get_config()
+    fields = {ours: stored[theirs] for theirs, ours in _FIELDS.items()}
+    config = BertConfig(**fields, hidden_act="gelu_tanh", attention_probs_dropout_prob=stored["dropout"])
+
+    def reader(name: str, variable: Any) -> Any:
+        if "/attention/" not in name:
+            return variable.numpy
+        # KerasHub gives the heads an axis of their own.
+        return lambda: variable.numpy().reshape((config.hidden_size,) * (2 if name.endswith("kernel") else 1))
+
+    return config, {name: reader(name, variable) for name, variable in _variables(backbone).items()}
+
+
+def from_backbone(backbone: Any) -> Checkpoint:
+    """A bare backbone has no vocabulary, so the record gets one that knows only the special tokens."""
+    if type(backbone).__name__ != "BertBackbone":
+        raise InputError(
+            f"The model is a {type(backbone).__name__}. Pass a hub name, a folder, a zip or a KerasHub BertBackbone."
+        )
+    config, weights = _read_backbone(backbone)
+    return Checkpoint("The BertBackbone", config, Vocabulary.placeholder(config.vocab_size), weights)
+
+
+def to_backbone(checkpoint: Checkpoint) -> Any:
+    import keras_nlp
+
+    checkpoint.check_plain_bert("KerasHub")
+    config = checkpoint.config
+    if (config.hidden_act, config.layer_norm_eps) != ("gelu_tanh", 1e-12):
+        log.warning(
+            "KerasHub's BERT always uses the tanh form of GELU and a norm epsilon of 1e-12. This model uses "
+            "%s and %g, so its outputs will differ slightly there.",
+            config.hidden_act,
+            config.layer_norm_eps,
+        )
+    backbone = keras_nlp.models.BertBackbone(
+        **{theirs: getattr(config, ours) for theirs, ours in _FIELDS.items()}
+    )
+    variables = _variables(backbone)
+    for name in variables.keys() & checkpoint.weights.keys():
+        variables[name].assign(np.reshape(checkpoint.weights[name](), variables[name].shape))
+    if lost := sorted({part_of(name) for name in checkpoint.weights.keys() - variables.keys()}):
+        log.warning("A KerasHub backbone has no place for heads. These are left out: %s.", listing(lost))
+    return backbone
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    with reading(folder / "tokenizer.json"):
+        lowercase = storage.read_json(folder / "tokenizer.json")["config"].get("lowercase")
+    return Vocabulary.from_file(folder / "assets/tokenizer/vocabulary.txt", lowercase)
+
+
+def read(folder: Path, source: str) -> Checkpoint:
+    import keras_nlp
+
+    stored = storage.read_json(folder / "config.json")
+    if stored["class_name"] != "BertBackbone":
+        raise InputError(
+            f"{source} is a preset of {quote(stored['class_name'])}. Choose one of a BertBackbone."
+        )
+    with reading(folder / "model.weights.h5"):
+        # Built from numbers alone: `from_preset` would import whichever module the file names.
+        backbone = keras_nlp.models.BertBackbone(
+            **{k: v for k, v in stored["config"].items() if k in _FIELDS}
+        )
+        backbone.load_weights(folder / "model.weights.h5")
+    if (folder / "task.weights.h5").exists():
+        log.warning("%s: the preset's backbone is read, and its task head is not.", source)
+    config, weights = _read_backbone(backbone)
+    return Checkpoint(source, config, read_vocabulary(folder), weights)
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    import keras_nlp
+
+    vocabulary = checkpoint.vocabulary
+    to_backbone(checkpoint).save_to_preset(folder)
+    strip_accents = vocabulary.lowercase if vocabulary.strip_accents is None else vocabulary.strip_accents
+    keras_nlp.models.BertTokenizer(
+        list(vocabulary.tokens), lowercase=vocabulary.lowercase, strip_accents=strip_accents
+    ).save_to_preset(folder)

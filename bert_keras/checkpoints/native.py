@@ -1,0 +1,76 @@
+"""Our own model folder: a manifest, the vocabulary and model.safetensors."""
+
+from pathlib import Path
+from typing import Any
+
+from bert_keras import storage
+from bert_keras.checkpoints import tensor_files
+from bert_keras.checkpoints.record import Checkpoint, reading
+from bert_keras.checkpoints.vocabulary import Vocabulary, read_lines, write_lines
+from bert_keras.config import BertConfig
+
+FORMAT_VERSION = 1
+MANIFEST = "bert_keras.json"
+WEIGHTS = "model.safetensors"
+RUN_MARKER = "run.json"  # A training run's folder is ours before it holds a model.
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = storage.current_file(folder, MANIFEST)
+    manifest = storage.read_json(path)
+    storage.check_format_version(path, manifest, FORMAT_VERSION)
+    return manifest
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    def file(name: str) -> Path:
+        return storage.current_file(folder, name)
+
+    with reading(folder / MANIFEST):
+        fields = read_manifest(folder)["tokenizer"]
+        fields["added"] = tuple(fields["added"])
+        if fields["algorithm"] == "wordpiece":
+            return Vocabulary(tokens=read_lines(file("vocab.txt")), **fields)
+        if fields["algorithm"] == "byte_bpe":
+            fields["merges"] = read_lines(file("merges.txt"))
+        else:
+            fields["sentencepiece_model"] = file("sentencepiece.model").read_bytes()
+        return Vocabulary(tokens=tuple(storage.read_json(file("tokens.json"), list)), **fields)
+
+
+def read(folder: Path, source: str) -> Checkpoint:
+    manifest = read_manifest(folder)
+    weights = tensor_files.read_safetensors(storage.current_file(folder, WEIGHTS))
+    with reading(folder / MANIFEST):
+        config = BertConfig(**manifest["config"])
+        return Checkpoint(
+            source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"]
+        )
+
+
+def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None:
+    """Everything but the weights. Exported models carry the same files."""
+    vocabulary = checkpoint.vocabulary
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": checkpoint.task,
+        "settings": checkpoint.settings,
+        "config": checkpoint.config.to_dict(),
+        "tokenizer": vocabulary.settings(),
+    }
+    storage.write_json(folder / MANIFEST, manifest | more)
+    if vocabulary.algorithm == "wordpiece":
+        write_lines(folder / "vocab.txt", vocabulary.tokens)
+        return
+    storage.write_json(folder / "tokens.json", vocabulary.tokens)
+    if vocabulary.algorithm == "byte_bpe":
+        write_lines(folder / "merges.txt", vocabulary.merges)
+    else:
+        (folder / "sentencepiece.model").write_bytes(vocabulary.sentencepiece_model)
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    storage.check_ours(folder, MANIFEST, RUN_MARKER)
+    with storage.staged_files(folder) as aside:
+        write_description(checkpoint, aside)
+        tensor_files.write_safetensors(aside / WEIGHTS, {n: read() for n, read in checkpoint.weights.items()})

@@ -1,0 +1,94 @@
+"""Google's original release: bert_config.json, a TensorFlow 1 checkpoint and vocab.txt."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_keras import storage
+from bert_keras.checkpoints import names
+from bert_keras.checkpoints.record import Checkpoint, reading
+from bert_keras.checkpoints.vocabulary import Vocabulary, write_lines
+from bert_keras.config import BertConfig
+from bert_keras.errors import InputError
+from bert_keras.reporting import log
+
+CONFIG = "bert_config.json"
+_OPTIMIZER_STATE = re.compile(
+    r"(^|/)(adam_[mv]|Adam(_1)?|AdamWeightDecayOptimizer(_1)?|global_step|beta\d_power)$"
+)
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    ours = storage.read_json(folder / CONFIG).get("bert_keras", {})
+    return Vocabulary.from_file(folder / "vocab.txt", ours.get("lowercase"))
+
+
+def read(folder: Path, source: str) -> Checkpoint:
+    stored = storage.read_json(folder / CONFIG)
+    ours = stored.get("bert_keras", {})
+    config = BertConfig.from_dict(stored | ours)
+    # A training run leaves model.ckpt-1000, model.ckpt-2000 and so on: take the last.
+    indexes = sorted(folder.glob("*.index"), key=lambda path: [int(n) for n in re.findall(r"\d+", path.name)])
+    if not indexes:
+        raise InputError(f"{folder} has a {CONFIG} but no bert_model.ckpt.index. Copy the whole release.")
+    prefix = str(indexes[-1].with_suffix(""))
+    with reading(prefix):
+        reader = tf.train.load_checkpoint(prefix)
+        shapes = reader.get_variable_to_shape_map()
+
+    def read_array(name: str) -> np.ndarray:
+        with reading(prefix):
+            return reader.get_tensor(name)
+
+    theirs = {
+        name: functools.partial(read_array, name) for name in shapes if not _OPTIMIZER_STATE.search(name)
+    }
+    table = list(names.names("tf1", config, "bert/"))
+    names.report_unused(source, list(theirs), table)
+    task, settings = (ours["task"], ours["settings"]) if ours else _task_of(shapes)
+    return Checkpoint(source, config, read_vocabulary(folder), names.to_ours(theirs, table), task, settings)
+
+
+def _task_of(shapes: dict[str, list[int]]) -> tuple[str | None, dict[str, Any]]:
+    if "cls/squad/output_bias" in shapes:
+        return "question_answering", {}
+    if "output_bias" not in shapes:
+        return None, {}
+    (classes,) = shapes["output_bias"]
+    # Google's checkpoints do not record the labels' names.
+    return (
+        ("regression", {}) if classes == 1 else ("classification", {"labels": list(map(str, range(classes)))})
+    )
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    checkpoint.check_plain_bert("TensorFlow 1")
+    config, vocabulary = checkpoint.config, checkpoint.vocabulary
+    table = list(names.names("tf1", config, "bert/"))
+    kept = names.keep_writable(checkpoint, table, "TensorFlow 1")
+    log.warning(
+        'Google\'s config says only "gelu": its first code meant the erf form, its later code the tanh form. '
+        "This model uses %s. Run that code with --do_lower_case=%s.",
+        config.hidden_act,
+        vocabulary.lowercase,
+    )
+    ours = {
+        "task": kept.task,
+        "settings": kept.settings,
+        "lowercase": vocabulary.lowercase,
+        "hidden_act": config.hidden_act,
+    }
+    stored = config.to_dict() | {"hidden_act": config.hidden_act.removesuffix("_tanh"), "bert_keras": ours}
+    storage.write_json(folder / CONFIG, stored)
+    write_lines(folder / "vocab.txt", vocabulary.tokens)
+    arrays = names.to_theirs(checkpoint.weights, table)
+    tf.raw_ops.SaveV2(
+        prefix=str(folder / "bert_model.ckpt"),
+        tensor_names=list(arrays),
+        shape_and_slices=[""] * len(arrays),
+        tensors=list(arrays.values()),
+    )

@@ -1,0 +1,102 @@
+"""Everything that defines a tokenizer, as plain data."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bert_keras.errors import InputError, check_choice, listing
+
+_SPECIAL_PATTERN = re.compile(r"\[\w+\]|</?\w+>")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    tokens: tuple[str, ...] = dataclasses.field(repr=False)
+    algorithm: str = "wordpiece"
+    lowercase: bool = False
+    strip_accents: bool | None = None  # None: only when lower-casing, as in BERT.
+    split_ideographs: bool = True
+    pad: str = "[PAD]"
+    unknown: str = "[UNK]"
+    start: str = "[CLS]"
+    separator: str = "[SEP]"
+    mask: str = "[MASK]"
+    double_separator: bool = False  # RoBERTa puts two separators between a pair of texts.
+    added: tuple[str, ...] = ()  # Tokens that match anywhere in a text, before it is split into words.
+    merges: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # Byte-level BPE: "left right".
+    sentencepiece_model: bytes = dataclasses.field(default=b"", repr=False)
+
+    def __post_init__(self) -> None:
+        check_choice("tokenizer algorithm", self.algorithm, ("wordpiece", "byte_bpe", "sentencepiece"))
+        if missing := [token for token in (*self.special_tokens, *self.added) if token not in self.ids]:
+            raise InputError(
+                f"The vocabulary of {len(self.tokens):,} tokens lacks {listing(missing)}. "
+                "Use the whole file that came with the model, or learn one with `bert-keras vocab`."
+            )
+
+    @property
+    def special_tokens(self) -> tuple[str, ...]:
+        return self.pad, self.unknown, self.start, self.separator, self.mask
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @functools.cached_property
+    def readable_tokens(self) -> tuple[str, ...]:
+        """The tokens without the marks by which BPE and SentencePiece show a space, as "Paris" for "ĠParis"."""
+        if self.algorithm != "byte_bpe":
+            return (
+                tuple(t.removeprefix("▁") or t for t in self.tokens)
+                if self.sentencepiece_model
+                else self.tokens
+            )
+        to_bytes = {ord(character): byte for byte, character in enumerate(byte_characters())}
+        texts = (
+            t.translate(to_bytes).encode("latin-1", "replace").decode(errors="replace") for t in self.tokens
+        )
+        return tuple(text.removeprefix(" ") or text for text in texts)
+
+    def settings(self) -> dict[str, Any]:
+        """The small fields, for JSON."""
+        large = ("tokens", "merges", "sentencepiece_model")
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in large}
+
+    @classmethod
+    def placeholder(cls, size: int) -> "Vocabulary":
+        """For weights that come without a vocabulary."""
+        special = (cls.pad, cls.unknown, cls.start, cls.separator, cls.mask)
+        return cls(tokens=special + ("",) * (size - len(special)))
+
+    @classmethod
+    def from_file(cls, path: Path, lowercase: bool | None = None) -> "Vocabulary":
+        tokens = read_lines(path)
+        return cls(tokens=tokens, lowercase=not has_capitals(tokens) if lowercase is None else lowercase)
+
+
+def byte_characters() -> list[str]:
+    """How the vocabulary spells each byte: as itself if that is printable, else as one from U+0100 on."""
+    stand_ins = iter(range(256, 512))
+    return [chr(b if chr(b).isprintable() and b != 32 else next(stand_ins)) for b in range(256)]
+
+
+def has_capitals(tokens: Sequence[str]) -> bool:
+    return any(re.search("[A-Z]", token) and not _SPECIAL_PATTERN.fullmatch(token) for token in tokens)
+
+
+def read_lines(path: Path) -> tuple[str, ...]:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Expected a vocabulary file; check the path.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+    # Not splitlines(): the Chinese vocabulary holds U+2028, which would shift every later id.
+    return tuple(line.removesuffix("\r") for line in text.rstrip("\r\n").split("\n"))
+
+
+def write_lines(path: Path, lines: Sequence[str]) -> None:
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())

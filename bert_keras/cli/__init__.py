@@ -1,0 +1,1 @@
+"""The bert-keras command. A module per command; none imports TensorFlow until it runs."""

@@ -1,0 +1,163 @@
+"""Which of a user's columns is which of a task's fields, and the values in them."""
+
+import ast
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_keras.data.limits import MAX_RECORD_CHARACTERS, too_long
+from bert_keras.errors import InputError, listing, quote
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    field: str
+    names: tuple[str, ...]  # Its usual names, the likeliest first.
+    kind: str = "text"  # "text", "label", "number", "list", or "any" to leave the value as it is.
+    flag: str | None = None  # The option by which a user names it.
+    required: bool = True
+    is_target: bool = False  # Needed for training and scoring, and not for prediction.
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(text.split(", "))
+
+
+TEXT = Column(
+    "text",
+    names(
+        "text, sentence, text_a, sentence1, sentence_1, sentence_a, text1, text_1, #1 string, premise, question1, "
+        "query, question, review, comment_text, comment, content, tweet, message, document, body, 文本, 内容, 內容, 评论, 句子"
+    ),
+    flag="text_column",
+)
+PAIR = Column(
+    "text_pair",
+    names(
+        "text_pair, text_b, sentence2, sentence_2, sentence_b, text2, text_2, #2 string, hypothesis, question2, passage"
+    ),
+    flag="pair_column",
+    required=False,
+)
+LABEL = Column(
+    "label",
+    names(
+        "label, labels, gold_label, class, category, target, sentiment, quality, is_duplicate, intent, 标签, 標籤, 类别, 類別"
+    ),
+    "label",
+    "label_column",
+    is_target=True,
+)
+SCORE = dataclasses.replace(
+    LABEL, kind="number", names=names("label, score, value, target, similarity, rating, 分数")
+)
+
+
+def spellings(name: object) -> set[str]:
+    plain = str(name).strip().lower()
+    return {plain, re.sub(r"[ -]+", "_", plain)}
+
+
+def match(
+    columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, Any], where: str
+) -> dict[str, int]:
+    """Each field's position among `keys`: the one that the user chose, or else by its usual names."""
+    positions: dict[str, int] = {}
+    for column in columns:
+        if (choice := chosen.get(column.flag or "")) is None:
+            continue
+        named = [index for index, key in enumerate(keys) if spellings(key) & spellings(choice)]
+        if str(choice).isdecimal() and 1 <= int(choice) <= len(keys):
+            named = [int(choice) - 1]
+        if not named:
+            raise InputError(
+                f"{where}: --{column.flag} is {quote(choice)}, but the columns are {listing(keys)}. "
+                f"Give one of those names, or a position from 1 to {len(keys)}."
+            )
+        positions[column.field] = named[0]
+    for column in columns:
+        for name in () if column.field in positions else column.names:
+            found = [
+                i for i, key in enumerate(keys) if name in spellings(key) and i not in positions.values()
+            ]
+            if len(found) > 1:
+                raise InputError(
+                    f"{where}: {len(found)} columns are named {quote(name)}. Rename one, or choose by "
+                    f"position with --{column.flag or 'text_column'}."
+                )
+            if found:
+                positions[column.field] = found[0]
+                break
+    return positions
+
+
+def missing(column: Column, keys: Sequence[Any], where: str) -> InputError:
+    advice = f"Name it with --{column.flag}, by name or by position from 1." if column.flag else "Add it."
+    return InputError(
+        f"{where}: found no {column.field} among {listing(keys)}. "
+        f"Expected a column such as {listing(column.names[:3])}. {advice}"
+    )
+
+
+def as_text(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    # Spreadsheets and DataFrames turn 1 into 1.0.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def as_number(text: str) -> float | None:
+    text = re.sub(r"\s", "", text).replace("\u2212", "-")
+    if re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", text):
+        text = text.replace(",", ".")
+    try:
+        return float(text) if math.isfinite(float(text)) and "_" not in text else None
+    except ValueError:
+        return None
+
+
+def as_list(value: Any, split: str | None = None) -> list[Any] | None:
+    """A list as it is, or as a table's cell spells one. Other text is cut by the pattern `split`."""
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(value)
+    text = as_text(value).strip()
+    for parse in (json.loads, ast.literal_eval) if text[:1] + text[-1:] == "[]" else ():
+        try:
+            return list(parse(text))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return [item.strip() for item in re.split(split, text) if item.strip()] if split else None
+
+
+def convert(value: Any, column: Column, where: str) -> Any:
+    def wrong(expected: str) -> InputError:
+        return InputError(
+            f"{where}: the {column.field} is {quote(value)}, but must be {expected}. Correct it."
+        )
+
+    if column.kind == "any":
+        return value
+    if column.kind == "list":
+        items = as_list(value)
+        if items is None:
+            raise wrong("a list of strings")
+        return [convert(item, Column(column.field, ()), where) for item in items]
+    if isinstance(value, dict | list | tuple | set):
+        raise wrong("a single value")
+    text = value.decode(errors="replace") if isinstance(value, bytes) else as_text(value)
+    if len(text) > MAX_RECORD_CHARACTERS:
+        raise too_long(where)
+    if column.kind == "number":
+        if (number := as_number(text)) is None:
+            raise wrong("a number")
+        return number
+    if column.kind == "label":
+        if not text.strip():
+            raise wrong("filled in")
+        return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.strip())
+    return text

@@ -1,0 +1,163 @@
+"""Ordinary text, in files, folders and globs, as a stream of sentences that know where documents begin."""
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bert_keras.data import columns, examples
+from bert_keras.data.text_files import TextFile
+from bert_keras.errors import InputError, check_choice, quote
+from bert_keras.reporting import log, progress
+from bert_keras.storage import PathLike
+
+LAYOUTS = ("auto", "blank_lines", "file", "line", "wikitext")
+_SUFFIXES = (".txt", ".text", ".jsonl", ".ndjson", ".raw", ".tokens", ".md", "")
+_TITLE = re.compile(r" ?= [^=;]*[^=;\s] = *")
+_HEADING = re.compile(r" ?(= )+[^=].*( =)+ *")
+_CLOSERS = "\"'”’」』）)"
+_SENTENCE_END = re.compile(
+    f'[。！？]+[{_CLOSERS}]*|[.!?][{_CLOSERS}]*(?=\\s+["“‘(]?[^\\W\\da-z])|[!?](?=[\u3400-\u9fff])'
+)
+_ABBREVIATION = re.compile(
+    r"(?<![^\W\d])([A-Z]|Mrs?|Ms|Dr|Prof|St|Gen|Gov|Sen|Rep|Col|Capt|Lt|Jr|No|vs|Mt|Messrs)\.$"
+)
+_ENDS_SENTENCE = re.compile(f"[.!?。！？…：:；;][{_CLOSERS}]*$")
+_LONGEST_SENTENCE = 2**16  # Text with no sentence end in it is passed on in parts of about this size.
+
+
+def find_files(corpus: PathLike | Sequence[PathLike]) -> list[Path]:
+    files: list[Path] = []
+    for entry in [corpus] if isinstance(corpus, str | os.PathLike) else corpus:
+        path = Path(entry).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        found = [file for match in matches for file in (_texts_in(match) if match.is_dir() else [match])]
+        if not found:
+            raise InputError(
+                f"The corpus {quote(str(entry), 200)} matches no text. Expected a .txt or .jsonl file (or its .gz), "
+                "a folder of them, or a glob. Check the path."
+            )
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _texts_in(folder: Path) -> list[Path]:
+    visible = [
+        p for p in sorted(folder.rglob("*")) if p.is_file() and "/." not in f"/{p.relative_to(folder)}"
+    ]
+    texts = [path for path in visible if _suffix(path) in _SUFFIXES]
+    if others := sorted(set(visible) - set(texts)):
+        log.info(
+            "%s: %d files of other kinds, such as %s, are not read.", folder, len(others), others[0].name
+        )
+    return texts
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_sentences(
+    files: Sequence[Path], layout: str = "auto", encoding: str | None = None
+) -> Iterator[tuple[str, bool]]:
+    """Each sentence, and whether it begins a document."""
+    check_choice("corpus layout", layout, LAYOUTS)
+    layouts: set[str] = set()
+    with progress("Reading the corpus", unit=" sentences", unit_scale=True) as bar:
+        for path in files:
+            for document in _documents(path, layout, encoding, len(files), layouts):
+                for index, sentence in enumerate(document):
+                    bar.update()
+                    yield sentence, index == 0
+    log.info("Documents were told apart by: %s (--layout overrules this).", ", ".join(sorted(layouts)))
+
+
+def _documents(
+    path: Path, layout: str, encoding: str | None, file_count: int, used: set[str]
+) -> Iterator[Iterator[str]]:
+    if _suffix(path) in (".jsonl", ".ndjson"):
+        used.add("record")
+        for example in examples.read(path, [columns.TEXT], False, examples.ReadOptions(encoding=encoding)):
+            lines = example["text"].split("\n")
+            yield _sentences(iter(lines), _is_wrapped(lines))
+        return
+    file = TextFile(path, encoding)
+    sample = _sample(file)
+    layout = _detect_layout(sample, file_count) if layout == "auto" else layout
+    used.add(layout)
+    is_wrapped = layout in ("file", "blank_lines") and _is_wrapped(sample)
+    count = 0
+
+    def document_of(line: str) -> int:
+        nonlocal count
+        count += layout == "line" or (
+            not line.strip()
+            if layout == "blank_lines"
+            else layout == "wikitext" and bool(_TITLE.fullmatch(line))
+        )
+        return count
+
+    for _, group in itertools.groupby(file.lines(), document_of):
+        yield _sentences(
+            (line for line in group if layout != "wikitext" or not _HEADING.fullmatch(line)), is_wrapped
+        )
+
+
+def _sample(file: TextFile) -> list[str]:
+    lines, size = [], 0
+    for line in file.lines():
+        lines.append(line)
+        if (size := size + len(line) + 1) > 2**20:
+            break
+    return lines
+
+
+def _detect_layout(lines: list[str], file_count: int) -> str:
+    filled = [line for line in lines if line.strip()]
+    if filled and _TITLE.fullmatch(filled[0]):
+        return "wikitext"
+    blocks = sum(is_filled for is_filled, _ in itertools.groupby(lines, lambda line: bool(line.strip())))
+    a_sentence_a_line = sum(len(split_sentences(line)) for line in filled[:500]) <= 1.3 * len(filled[:500])
+    is_small_part = file_count > 1 and sum(map(len, lines)) < 2**18
+    if blocks > 1 and (not is_small_part or (a_sentence_a_line and not _is_wrapped(lines))):
+        return "blank_lines"
+    return "file" if is_small_part or (a_sentence_a_line and file_count > 1) or _is_wrapped(lines) else "line"
+
+
+def _is_wrapped(lines: list[str]) -> bool:
+    """Whether lines break inside sentences. Text with next to no punctuation has a sentence a line."""
+    filled = [line.strip() for line in lines[:500] if line.strip()]
+    open_ended = [line for line in filled[:-1] if not _ENDS_SENTENCE.search(line)]
+    return sum(bool(_SENTENCE_END.search(line)) for line in open_ended) > len(filled) / 20
+
+
+def _sentences(lines: Iterator[str], is_wrapped: bool) -> Iterator[str]:
+    unfinished = ""
+    for line in lines:
+        sentences = split_sentences(f"{unfinished} {line}")
+        goes_on = (
+            is_wrapped
+            and line.strip()
+            and len(sentences[-1]) < 2000
+            and not _ENDS_SENTENCE.search(sentences[-1])
+        )
+        unfinished = sentences.pop() if goes_on else ""
+        yield from sentences
+    if unfinished:
+        yield unfinished
+
+
+def split_sentences(text: str) -> list[str]:
+    cuts = [0]
+    for end in _SENTENCE_END.finditer(text):
+        if not _ABBREVIATION.search(text, max(end.start() - 8, 0), end.start() + 1):
+            cuts.append(end.end())
+    sentences = []
+    for start, stop in itertools.pairwise([*cuts, len(text)]):
+        while stop - start > _LONGEST_SENTENCE:
+            space = text.rfind(" ", start + 1, start + _LONGEST_SENTENCE)
+            sentences.append(text[start : (start := space if space > 0 else start + _LONGEST_SENTENCE)])
+        sentences.append(text[start:stop])
+    return [stripped for sentence in sentences if (stripped := sentence.strip())]

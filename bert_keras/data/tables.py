@@ -1,0 +1,124 @@
+"""Rows of cells to records: finds the header, if there is one, below any title."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bert_keras.data import columns as column_rules
+from bert_keras.data.columns import Column, as_number
+from bert_keras.errors import InputError, listing, quote
+from bert_keras.reporting import log
+
+Row = tuple[str, list[str]]
+_SAMPLE_ROWS = 200
+_TITLE_ROWS = 20
+
+
+def known_names(columns: Sequence[Column], chosen: Mapping[str, Any]) -> set[str]:
+    usual = {name for column in columns for name in column.names} | {"id", "idx", "index"}
+    return usual | {str(name).strip().lower() for name in chosen.values() if not str(name).isdecimal()}
+
+
+def read_records(
+    rows: Iterator[Row],
+    name: str,
+    columns: Sequence[Column],
+    chosen: Mapping[str, Any],
+    needed: Sequence[Column],
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Records by field name. `needed` are the columns without which the table is no use."""
+    rows = _without_empty(rows, name)
+    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    if not sample:
+        return
+    start, header = _find_header([cells for _, cells in sample], known_names(columns, chosen))
+    if start:
+        log.info(
+            "%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0])
+        )
+    body = sample[start + bool(header) :]
+    keys = header or [f"column {number}" for number in range(1, max(len(cells) for _, cells in body) + 1)]
+    positions = column_rules.match(columns, keys, chosen, name)
+    if body and any(column.field not in positions for column in needed):
+        positions = _guess(columns, [cells for _, cells in body], positions)
+    for column in needed:
+        if column.field not in positions:
+            raise column_rules.missing(column, header or body[0][1], name)
+    taken = ", ".join(f"{field} from {quote(keys[index])}" for field, index in positions.items())
+    log.info("%s: taking %s%s.", name, taken, "" if header else " (there is no header)")
+
+    last = max(positions.values(), default=0)
+    widths = Counter(len(cells) for _, cells in body).most_common(1)
+    # Without a header, rows may carry extra cells, but not if the usual last cell is one that is read.
+    limit = len(header) if header else widths[0][0] if widths[0][0] == last + 1 and not chosen else None
+    ignored = [i for i, key in enumerate(header) if i not in positions.values()]
+    for where, cells in itertools.chain(body, rows):
+        if len(cells) <= last or (limit and any(cell.strip() for cell in cells[limit:])):
+            raise InputError(
+                f"{where}: the row has {len(cells)} cells ({listing(cells, 4)}), but the table has "
+                f"{limit or last + 1} columns. Fill the row in, or put quotes around a text that holds the separator."
+            )
+        others = {header[index].strip(): cells[index] for index in ignored if index < len(cells)}
+        yield where, others | {field: cells[index] for field, index in positions.items()}
+
+
+def _without_empty(rows: Iterator[Row], name: str) -> Iterator[Row]:
+    skipped = 0
+    for where, cells in rows:
+        if any(cell.strip() for cell in cells):
+            yield where, cells
+        else:
+            skipped += 1
+    if skipped:
+        log.info("%s: %d empty rows are passed over.", name, skipped)
+
+
+def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, list[str]]:
+    """Where the table starts, and its header or []."""
+    filled = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
+    usual = Counter(reversed(filled)).most_common(1)[0][0]
+    start = next(index for index, count in enumerate(filled) if count >= min(usual, 2))
+    for index, cells in enumerate(rows[:_TITLE_ROWS]):
+        named = [bool(column_rules.spellings(cell) & known) for cell in cells]
+        # A name that comes back further down the column is a value, such as the label "question".
+        recurs = any(
+            n and row[i : i + 1] == [cells[i]] and row != cells for i, n in enumerate(named) for row in rows
+        )
+        if sum(named) >= (1 if index == start else 2) and not recurs:
+            return index, cells
+    first, rest = rows[start], rows[start + 1 :]
+    for index, cell in enumerate(first):
+        below = [cells[index].strip() for cells in rest if index < len(cells)]
+        are_numbers = len(below) > 1 and all(re.fullmatch(r"[\d.,;| +-]+", value) for value in below)
+        are_classes = len(below) >= 10 * len(set(below)) > 0 and cell.strip() not in below
+        is_name_like = all(len(other) <= 30 and as_number(other) is None for other in first)
+        if is_name_like and (are_numbers or are_classes) and not re.fullmatch(r"[\d.,;| +-]+", cell):
+            return start, first
+    return start, []
+
+
+def _guess(columns: Sequence[Column], rows: list[list[str]], positions: dict[str, int]) -> dict[str, int]:
+    """Settles the open fields where the cells leave no doubt: prose is text, and what else is left the label."""
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    values = {i: [cells[i].strip() for cells in rows if i < len(cells)] for i in range(width)}
+    free = {i: cells for i, cells in values.items() if i not in positions.values() and any(cells)}
+
+    def is_prose(cells: list[str]) -> bool:
+        wordy = sum(bool(re.search(r"[^\W\d]\S* +\S|[^\0-\u2fff]{5}", cell)) for cell in cells)
+        return wordy > len(cells) / 2 and len(set(cells)) > len(cells) / 4
+
+    prose = [index for index, cells in free.items() if is_prose(cells) or width == 1]
+    others = [index for index in free if index not in prose]
+    open_columns = [column for column in columns if column.field not in positions and column.flag]
+    texts = [column.field for column in open_columns if column.kind == "text"]
+    guessed = (
+        dict(zip(texts, prose, strict=False))
+        if len(prose) <= len(texts) and columns[0].field in texts
+        else {}
+    )
+    targets = [column.field for column in open_columns if column.is_target]
+    if len(targets) == len(others) == 1:
+        guessed[targets[0]] = others[0]
+    return guessed | positions

@@ -1,0 +1,180 @@
+"""Fine-tuning: reads and checks the data, trains, keeps the best epoch, and saves the model."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bert_keras import storage
+from bert_keras.checkpoints import formats
+from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.config import BertConfig
+from bert_keras.data.examples import Example, ReadOptions
+from bert_keras.errors import check_range, listing
+from bert_keras.pipeline import Pipeline, task_for_training
+from bert_keras.reporting import log
+from bert_keras.tasks import units
+from bert_keras.tasks.contract import Task
+from bert_keras.training import folder as run_folder
+from bert_keras.training.settings import RunSettings, dtype_policy, is_chief
+from bert_keras.training.trainer import Phase, Trainer
+
+_FEATURE_BASED_RATE = 1e-3  # With the encoder frozen there is nothing to spoil.
+_LARGEST_CONFUSION_TABLE = 50
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(RunSettings):
+    epochs: float = 3
+    best_epoch: bool = True  # With held-out data, keep the epoch that scores best on it, not the last.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("epochs", self.epochs, 0.001)
+
+
+def suitable_rate(config: BertConfig) -> float:
+    """Narrow models need, and bear, a higher rate: 2e-5 for Base and Large, up to 1e-4 for Tiny."""
+    return min(max(2e-5 * 768 / config.hidden_size, 2e-5), 1e-4)
+
+
+def finetune(
+    task: Any, model: Any, train: Any, held_out: Any, output: storage.PathLike | None, options: dict[str, Any]
+) -> Pipeline:
+    settings, options = FinetuneSettings.from_recipe("finetune", options)
+    reading = ReadOptions(**{name: options.pop(name) for name in list(options) if hasattr(ReadOptions, name)})
+    strategy = settings.make_strategy()
+    checkpoint = formats.read(model, options.pop("lowercase", None))
+    task, examples = _read_training_data(task, checkpoint, options, train, reading)
+    held_out = [] if held_out is None else units.read_labelled(task, held_out, reading)
+
+    with run_folder.opened(output, is_chief(strategy)) as folder:
+        with settings.building(strategy):
+            pipeline = Pipeline.from_checkpoint(checkpoint, task)
+        pipeline = Pipeline(pipeline.tokenizer, pipeline.network)  # Its other heads will not fit it any more.
+        prepared = units.Units(task, examples, pipeline.featurize, settings.batch_size, settings.seed)
+        if held_out:  # A bad row should show now, not after the first epoch.
+            task.evaluate(held_out, lambda inputs: _stand_in_predictions(pipeline, inputs))
+        rate = settings.learning_rate or (
+            _FEATURE_BASED_RATE if task.layer_mix else suitable_rate(checkpoint.config)
+        )
+        identity = {
+            "task": task.name,
+            "model": checkpoint.source,
+            "lowercase": checkpoint.vocabulary.lowercase,
+        }
+        identity |= settings.identity() | task.settings() | {"learning_rate": rate}
+        folder.claim(identity | {"training data": _digest(examples), "held-out data": _digest(held_out)})
+
+        steps = math.ceil(settings.epochs * prepared.steps_per_epoch)
+        log.info(
+            "Fine-tuning on %s examples: %s steps at a peak rate of %g.",
+            f"{len(examples):,}",
+            f"{steps:,}",
+            rate,
+        )
+        trainer = Trainer(pipeline.network, settings, [Phase(steps, prepared.batch)], folder, rate)
+        trainer.board.hyperparameters(identity)
+        review = _Review(pipeline, trainer, held_out, prepared.steps_per_epoch, settings.best_epoch)
+        trainer.run(review, prepared.steps_per_epoch)
+        review.restore_best()
+
+        if settings.precision != "float32" or settings.strategy != "default":
+            with dtype_policy("float32"):  # The result is an ordinary model, however it was trained.
+                pipeline = Pipeline.from_checkpoint(pipeline.checkpoint(), pipeline.task, pipeline.tokenizer)
+        if output is not None and folder.is_chief:
+            pipeline.save(output)
+            log.info("To see the run: tensorboard --logdir %s", folder.logs)
+    return pipeline
+
+
+def _read_training_data(
+    kind: Any, checkpoint: Checkpoint, settings: dict[str, Any], train: Any, reading: ReadOptions
+) -> tuple[Task, list[Example]]:
+    task = task_for_training(kind, checkpoint, settings)
+    examples = units.read_labelled(task, train, reading)
+    has_stored_labels = "labels" in checkpoint.settings and checkpoint.task == task.name
+    if has_stored_labels and not settings.get("labels") and not isinstance(kind, Task):
+        # The checkpoint's head is kept only if the data has the very labels that it was trained on.
+        anew = dataclasses.replace(task, labels=()).adapted_to(examples)  # type: ignore[call-arg]
+        found, stored = anew.settings()["labels"], task.settings()["labels"]
+        if set(found) not in (set(stored), set(map(str, range(len(stored))))):
+            log.info("The data's labels (%s) are not the checkpoint's (%s).", listing(found), listing(stored))
+            return anew, examples
+    return task.adapted_to(examples), examples
+
+
+def _stand_in_predictions(pipeline: Pipeline, inputs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [pipeline.predict_examples(inputs[:1])[0] | {"truncated": True}] * len(inputs)
+
+
+def _digest(examples: Sequence[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(ascii(sorted(example.items())).encode())
+    return f"{len(examples)} examples, digest {digest.hexdigest()[:12]}"
+
+
+class _Review:
+    """Scores the held-out data after each epoch, and keeps a copy of the best weights."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        trainer: Trainer,
+        examples: list[Example],
+        epoch_steps: int,
+        keeps_best: bool,
+    ) -> None:
+        self._pipeline, self._trainer, self._examples = pipeline, trainer, examples
+        self._epoch_steps, self._keeps_best = epoch_steps, keeps_best
+
+    def __call__(self, step: int) -> None:
+        pipeline, trainer = self._pipeline, self._trainer
+        if not self._examples or not trainer.folder.is_chief:
+            return
+        pipeline.task = pipeline.task.tuned_on(self._examples, pipeline.predict_examples)
+        scores = pipeline.score(self._examples)
+        self._show(scores, step)
+        score = scores[pipeline.task.main_metric]
+        if self._keeps_best and score < trainer.notes.get("score", -math.inf):
+            return
+        trainer.notes.update(score=score, step=step, settings=pipeline.task.settings())
+        if self._keeps_best and step < trainer.steps:
+            with storage.staged(self._file(step)) as aside:
+                run_folder.write_variables(aside, pipeline.network.weights)
+
+    def restore_best(self) -> None:
+        pipeline, notes = self._pipeline, self._trainer.notes
+        if not notes:
+            return
+        pipeline.task = pipeline.network.task = pipeline.task.with_settings(notes["settings"])
+        if notes["step"] < self._trainer.steps and self._trainer.folder.is_chief:
+            run_folder.read_variables(self._file(notes["step"]), pipeline.network.weights)
+        for other in set(self._trainer.folder.checkpoints.glob("best-*")) - {self._file(notes["step"])}:
+            storage.remove(other)
+        log.info(
+            "Keeping epoch %.3g, with %s %.4f.",
+            notes["step"] / self._epoch_steps,
+            pipeline.task.main_metric,
+            notes["score"],
+        )
+
+    def _file(self, step: int) -> Any:
+        return self._trainer.folder.checkpoints / f"best-{step:09d}.safetensors"
+
+    def _show(self, scores: dict[str, Any], step: int) -> None:
+        board, confusion = self._trainer.board, scores.pop("confusion/", None)
+        board.scalars("validation", scores, step)
+        overall = ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if "/" not in name)
+        log.info("Epoch %.3g: %s", step / self._epoch_steps, overall)
+        if confusion is not None:
+            labels = self._pipeline.task.settings()["labels"]
+            shares = confusion / confusion.sum(1, keepdims=True).clip(1)
+            board.heatmaps(
+                "confusion", shares[None], step, "A row for each gold label, a column for each predicted one."
+            )
+            if len(labels) <= _LARGEST_CONFUSION_TABLE:
+                rows = [[label, *counts] for label, counts in zip(labels, confusion, strict=True)]
+                board.table("confusion_counts", [["gold, by predicted", *labels], *rows], step)

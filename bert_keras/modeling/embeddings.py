@@ -1,0 +1,48 @@
+"""A token's first vector: the sum of what it is, where it stands and which text it belongs to."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from bert_keras.config import BertConfig
+from bert_keras.errors import InputError
+from bert_keras.modeling import parts
+from bert_keras.modeling.layout import layout_of
+
+
+class Embeddings(parts.BuiltLayer):
+    def __init__(self, config: BertConfig, initialize: Callable[..., tf.Tensor], unpadded: bool) -> None:
+        super().__init__(name="embeddings")
+        self.config, self.unpadded = config, unpadded
+        size = config.embedding_size or config.hidden_size
+        self.tokens = parts.table(config.vocab_size, size, initialize, "tokens")
+        self.positions = parts.table(config.max_position_embeddings, size, initialize, "positions")
+        if config.type_vocab_size:
+            self.segments = parts.table(config.type_vocab_size, size, initialize, "segments")
+        self.norm = parts.norm(size, config, "norm")
+        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+        if config.embedding_size:
+            self.projection = parts.dense(size, config.hidden_size, initialize, "projection")
+
+    def call(
+        self, token_ids: tf.Tensor, segment_ids: tf.Tensor, padding_mask: tf.Tensor, training: bool = False
+    ) -> tf.Tensor:
+        """Three of [batch, length] -> [tokens, hidden]"""
+        if (token_ids.shape[1] or 0) > self.config.max_length:
+            raise InputError(
+                f"The input is {token_ids.shape[1]} tokens long, and this encoder has positions for "
+                f"{self.config.max_length}. Cut it, or use a pipeline, which reads long texts in windows."
+            )
+        layout = layout_of(padding_mask, self.unpadded)
+        vectors = self.tokens(layout.to_tokens(token_ids))
+        if self.config.type_vocab_size:
+            vectors += self.segments(
+                tf.minimum(layout.to_tokens(segment_ids), self.config.type_vocab_size - 1)
+            )
+        vectors += self.positions(layout.columns() + self.config.position_offset)
+        vectors = self.dropout(self.norm(vectors), training=training)
+        return self.projection(vectors) if self.config.embedding_size else vectors
+
+    def compute_output_spec(self, *_: object, **__: object) -> keras.KerasTensor:
+        return keras.KerasTensor((None, self.config.hidden_size), self.compute_dtype)

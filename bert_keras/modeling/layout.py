@@ -1,0 +1,88 @@
+"""How a batch's tokens are laid out. Dense layers, norms and dropout see one matrix, [tokens, features].
+
+Unpadded, that matrix holds the real tokens alone: half the work, on batches of ordinary sentences.
+XLA needs static shapes, so under it the matrix holds every slot of the batch. The results are the same.
+"""
+
+import tensorflow as tf
+
+
+class Padded:
+    """Every slot is a row of the matrix."""
+
+    def __init__(self, padding_mask: tf.Tensor) -> None:
+        self.is_real = tf.cast(padding_mask, tf.bool)  # [batch, length]
+        self.batch, self.length = tf.unstack(tf.shape(padding_mask))
+
+    def to_tokens(self, values: tf.Tensor) -> tf.Tensor:
+        """[batch, length] -> [tokens]"""
+        return tf.reshape(values, [-1])
+
+    def columns(self) -> tf.Tensor:
+        """[tokens]: each token's position in its sequence."""
+        return self.to_tokens(tf.broadcast_to(tf.range(self.length), [self.batch, self.length]))
+
+    def rows(self) -> tf.Tensor:
+        """[batch, length]: each slot's row in the matrix."""
+        return tf.reshape(tf.range(self.batch * self.length), [self.batch, self.length])
+
+    def pick(self, tokens: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        """[tokens, features] and [batch, picks] -> [batch * picks, features]"""
+        slots = tf.reshape(tf.range(self.batch) * self.length, [-1, 1]) + positions
+        return tf.gather(tokens, tf.gather(tf.reshape(self.rows(), [-1]), tf.reshape(slots, [-1])))
+
+    def to_batch(self, tokens: tf.Tensor) -> tf.Tensor:
+        """[tokens, features] -> [batch, length, features], with zeros for padding."""
+        return tf.gather(tokens, self.rows()) * tf.expand_dims(tf.cast(self.is_real, tokens.dtype), -1)
+
+    def to_heads(self, tokens: tf.Tensor, parts: int, heads: int) -> list[tf.Tensor]:
+        """[tokens, parts * heads * size] -> `parts` tensors [batch, heads, length, size]"""
+        return [split_heads(part, self.batch, heads) for part in tf.split(tokens, parts, axis=1)]
+
+    def from_heads(self, values: tf.Tensor, heads: int, size: int) -> tf.Tensor:
+        """[batch, heads, length, size] -> [tokens, heads * size]"""
+        return merge_heads(values, heads, size)
+
+
+class Unpadded(Padded):
+    """Only real tokens are rows. Moving between the two layouts is one gather, with no transposition."""
+
+    def __init__(self, padding_mask: tf.Tensor) -> None:
+        super().__init__(padding_mask)
+        # A sequence's first slot always counts, so that even an all-padding batch has rows.
+        self._is_kept = tf.reshape(self.is_real | tf.equal(tf.range(self.length), 0), [-1])
+        self._slots = tf.cast(tf.reshape(tf.where(self._is_kept), [-1]), tf.int32)
+
+    def to_tokens(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(values, [-1]), self._slots)
+
+    def rows(self) -> tf.Tensor:
+        # Padding points at the token before it. Attention masks it, and `to_batch` zeroes it.
+        return tf.reshape(tf.cumsum(tf.cast(self._is_kept, tf.int32)) - 1, [self.batch, self.length])
+
+    def to_heads(self, tokens: tf.Tensor, parts: int, heads: int) -> list[tf.Tensor]:
+        vectors = tf.reshape(tokens, [-1, tokens.shape[-1] // (parts * heads)])
+        index = tf.reshape(self.rows() * parts * heads, [self.batch, 1, self.length])
+        index += tf.reshape(tf.range(parts * heads), [parts, 1, heads, 1])
+        return tf.unstack(tf.gather(vectors, index), parts)
+
+    def from_heads(self, values: tf.Tensor, heads: int, size: int) -> tf.Tensor:
+        in_first_head = self._slots + self._slots // self.length * (heads - 1) * self.length
+        index = tf.reshape(in_first_head, [-1, 1]) + tf.range(heads) * self.length
+        return tf.reshape(tf.gather(tf.reshape(values, [-1, size]), index), [-1, heads * size])
+
+
+def split_heads(rows: tf.Tensor, batch: tf.Tensor, heads: int) -> tf.Tensor:
+    """[batch * n, heads * size] -> [batch, heads, n, size]"""
+    return tf.transpose(tf.reshape(rows, [batch, -1, heads, rows.shape[-1] // heads]), [0, 2, 1, 3])
+
+
+def merge_heads(values: tf.Tensor, heads: int, size: int) -> tf.Tensor:
+    return tf.reshape(tf.transpose(values, [0, 2, 1, 3]), [-1, heads * size])
+
+
+def layout_of(padding_mask: tf.Tensor, unpadded: bool) -> Padded:
+    """Each layer asks for itself. TensorFlow merges the repeated index arithmetic into one."""
+    # TensorFlow exports no other way to learn that `jit_compile=True` is in force.
+    under_xla = tf.__internal__.get_enclosing_xla_context() is not None
+    return Unpadded(padding_mask) if unpadded and not under_xla else Padded(padding_mask)

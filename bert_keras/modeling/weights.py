@@ -1,0 +1,108 @@
+"""Moves weights between layers and the neutral record. A weight's name is the path of attributes to it."""
+
+import functools
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.record import Checkpoint, Weights
+from bert_keras.errors import InputError, quote
+from bert_keras.reporting import log
+
+# The three projections of attention are one matrix in the model, and three in every checkpoint.
+_FUSED = "query_key_value"
+
+
+def unfilled(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
+    """An initializer for weights that are about to be loaded. Untouched, they cost no time and no memory."""
+    return tf.raw_ops.Empty(shape=shape, dtype=dtype or tf.float32)
+
+
+def dump(layer: keras.Layer, path: str) -> Weights:
+    def read(variable: keras.Variable, index: int, count: int) -> np.ndarray:
+        return (
+            np.split(variable.numpy(), count, axis=-1)[index] if count > 1 else np.asarray(variable.numpy())
+        )
+
+    return {
+        name: functools.partial(read, variable, index, len(names))
+        for names, variable in _variables(layer, path)
+        for index, name in enumerate(names)
+    }
+
+
+def load(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
+    for names, variable in _variables(layer, path):
+        if len(names) == 1:
+            variable.assign(_read(checkpoint, names[0], tuple(variable.shape)))
+        else:
+            shape = (*variable.shape[:-1], variable.shape[-1] // len(names))
+            variable.assign(np.concatenate([_read(checkpoint, name, shape) for name in names], axis=-1))
+
+
+def load_head(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
+    """Unlike the encoder, a head may be absent."""
+    if checkpoint.has(path):
+        load(layer, path, checkpoint)
+    elif layer.weights:
+        log.info("The %s head is new, with random weights: %s has none that fits.", path, checkpoint.source)
+
+
+def check_sizes(checkpoint: Checkpoint) -> None:
+    """Compares the config with a few weights before a model of its size is allocated."""
+    config = checkpoint.config
+    last = 0 if config.share_layers else config.num_hidden_layers - 1
+    _read(checkpoint, f"blocks/{last}/expand/kernel", (config.hidden_size, config.intermediate_size))
+    width = config.embedding_size or config.hidden_size
+    _read(checkpoint, "embeddings/positions/embeddings", (config.max_position_embeddings, width))
+
+
+def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    if name not in checkpoint.weights:
+        raise InputError(
+            f"{checkpoint.source} lacks the weight {quote(name)}, which its config calls for. "
+            "Check that the weights are whole, and that the config came with them."
+        )
+    array = checkpoint.weights[name]()
+    if array.shape != shape:
+        raise InputError(
+            f"{checkpoint.source}: the weight {quote(name)} has the shape {array.shape}, but the config calls "
+            f"for {shape}. Use the config that came with these weights."
+        )
+    return array.astype(np.float32, copy=False)
+
+
+def _variables(layer: keras.Layer, path: str) -> Iterator[tuple[list[str], keras.Variable]]:
+    """Each variable once, with its name in the record, or its three names if it is fused."""
+    seen = set()
+    for name, variable in _walk(layer, path):
+        if id(variable) not in seen:
+            seen.add(id(variable))
+            yield (
+                [name.replace(_FUSED, part) for part in _FUSED.split("_")] if _FUSED in name else [name],
+                variable,
+            )
+
+
+def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
+    """Inner layers come first, so a variable's first name is the one by its owner."""
+    attributes = {name: value for name, value in vars(layer).items() if not name.startswith("_")}
+    if isinstance(layer, keras.Model):
+        attributes = {"layers": layer.layers}
+    inner = set()
+    for name, value in attributes.items():
+        is_one = isinstance(value, keras.Layer)
+        for index, child in enumerate(
+            [value] if is_one else value if isinstance(value, list | tuple) else []
+        ):
+            if isinstance(child, keras.Layer):
+                inner |= set(map(id, child.weights))
+                yield from _walk(child, f"{path}/{name}" if is_one else f"{path}/{name}/{index}")
+    own = [variable for variable in layer.weights if id(variable) not in inner]
+    # Keras numbers nameless variables across the whole process, so those go by their order here.
+    labels = [variable.name for variable in own]
+    for index, variable in enumerate(own):
+        is_named = labels.count(variable.name) == 1 and not variable.name.startswith("variable")
+        yield f"{path}/{variable.name if is_named else index}", variable

@@ -1,0 +1,163 @@
+"""`predict` and `evaluate`, for anything that can answer a batch: a pipeline, a SavedModel or a TFLite file."""
+
+import abc
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.data.examples import Example, ReadOptions
+from bert_keras.reporting import log, progress
+from bert_keras.tasks import units
+from bert_keras.tasks.contract import Arrays, Prediction, Task
+from bert_keras.text import unicode
+from bert_keras.text.tokenizer import to_strings
+
+_TOKENS_A_BATCH = 2048
+_SORTED_AT_ONCE = 1024
+_CHARACTERS_AT_ONCE = 2**22
+_BYTES_A_TOKEN = 32  # Far more than text needs. Bytes beyond it are not read, which bounds a request's cost.
+
+
+class Predictor(abc.ABC):
+    task: Task
+    vocabulary: Vocabulary
+
+    @abc.abstractmethod
+    def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
+        """What the task's `decode` gives for each input."""
+
+    def predict(self, inputs: Any, **options: Any) -> Any:
+        """A dict for each input, in order. Inputs are strings or dicts of fields, in a list or a DataFrame.
+
+        One string or dict gives one dict. A `pathlib.Path` is read as a file, with the `options` of `evaluate`.
+        """
+        if isinstance(inputs, str | bytes | Mapping):
+            return self.predict([inputs], **options)[0]
+        return list(self.stream(inputs, **options))
+
+    def stream(self, data: Any, **options: Any) -> Iterator[Prediction]:
+        """Predictions for a file or an iterable of any size, in order and in flat memory."""
+        examples = units.stream_examples(self.task, data, False, ReadOptions(**options))
+        return self._predict_in_order(
+            examples,
+            total=None if isinstance(data, str | PurePath) or not hasattr(data, "__len__") else len(data),
+        )
+
+    def evaluate(self, data: Any, per_label: bool = False, **options: Any) -> dict[str, float]:
+        """Scores on labelled data: a file, a list of dicts or a DataFrame.
+
+        `options` are text_column, pair_column, label_column, encoding and separator.
+        """
+        scores = self.score(units.read_labelled(self.task, data, ReadOptions(**options)))
+        return {
+            name: s
+            for name, s in scores.items()
+            if isinstance(s, float | int) and (per_label or "/" not in name)
+        }
+
+    def score(self, examples: Sequence[Example]) -> dict[str, Any]:
+        return self.task.evaluate(examples, self.predict_examples)
+
+    def predict_examples(self, examples: Sequence[dict[str, Any]]) -> list[Prediction]:
+        predictions = list(self._predict_in_order(examples, len(examples)))
+        if cut := sum(prediction["truncated"] for prediction in predictions):
+            log.warning("%s of %s texts were truncated.", f"{cut:,}", f"{len(predictions):,}")
+        return predictions
+
+    def _predict_in_order(
+        self, examples: Iterable[dict[str, Any]], total: int | None
+    ) -> Iterator[Prediction]:
+        with progress("Predicting", total=total, unit=" texts", leave=False) as bar:
+            for chunk in _chunks(examples):
+                predictions: dict[int, Prediction] = {}
+                for fields, indexes in self._batches(chunk):
+                    for index, answer in zip(
+                        indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True
+                    ):
+                        presented = self.task.present(chunk[index], answer, self.vocabulary)
+                        predictions[index] = presented | {"truncated": bool(answer["truncated"])}
+                    bar.update(len(indexes))
+                yield from (predictions[index] for index in range(len(chunk)))
+
+    def _batches(self, chunk: Sequence[dict[str, Any]]) -> Iterator[tuple[tuple[str, ...], list[int]]]:
+        """Inputs of like length run together, since attention still pays for padding."""
+        forms = [self.task.fields_of(example) for example in chunk]
+        sizes = [min(_size(e, f) // 4 + 2, self.task.max_tokens) for e, f in zip(chunk, forms, strict=True)]
+        order = sorted(range(len(chunk)), key=lambda index: (forms[index], sizes[index]))
+        for fields, indexes in itertools.groupby(order, forms.__getitem__):
+            batch: list[int] = []
+            for index in indexes:
+                if batch and (len(batch) + 1) * sizes[index] > _TOKENS_A_BATCH:
+                    yield fields, batch
+                    batch = []
+                batch.append(index)
+            yield fields, batch
+
+
+def _size(example: dict[str, Any], fields: Iterable[str]) -> int:
+    """Bytes of UTF-8, of which a token has about four in English and in Chinese alike."""
+    texts = (" ".join(value) if isinstance(value := example[field], list) else value for field in fields)
+    return sum(len(text.encode(errors="replace")) for text in texts if isinstance(text, str))
+
+
+def _chunks(examples: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    chunk, size = [], 0
+    for example in examples:
+        chunk.append(example)
+        size += sum(len(value) for value in example.values() if isinstance(value, str | list))
+        if len(chunk) == _SORTED_AT_ONCE or size > _CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def max_bytes(task: Task) -> int:
+    return max(_BYTES_A_TOKEN * task.max_tokens, 2**16)
+
+
+def is_list(task: Task, field: str) -> bool:
+    return any(column.field == field and column.kind == "list" for column in task.columns)
+
+
+def input_specs(task: Task, fields: Sequence[str]) -> dict[str, tf.TensorSpec]:
+    """A text is string[batch]. A list is string[batch, items], filled up with empty strings."""
+    return {field: tf.TensorSpec([None] * (1 + is_list(task, field)), tf.string, field) for field in fields}
+
+
+def input_tensors(
+    task: Task, fields: Sequence[str], inputs: Sequence[dict[str, Any]]
+) -> dict[str, tf.Tensor]:
+    def items(lists: list[list[str]]) -> tf.Tensor:
+        width = max(*map(len, lists), 1)
+        filled = [
+            text for row in lists for text in [*(item or " " for item in row), *[""] * (width - len(row))]
+        ]
+        return tf.reshape(to_strings(filled), [len(lists), width])
+
+    return {
+        f: (items if is_list(task, f) else to_strings)([example[f] for example in inputs]) for f in fields
+    }
+
+
+def decode_inputs(task: Task, strings: dict[str, tf.Tensor]) -> dict[str, unicode.Text]:
+    """String tensors to code points, in the order of the task's form. A list becomes one item a line."""
+    texts = {}
+    for field in task.fields_of(strings):
+        values = strings[field]
+        if values.shape.rank == 2:
+            values = tf.strings.substr(values, 0, max_bytes(task) + 1)
+            is_filler = tf.cumsum(tf.strings.length(values), axis=1, reverse=True) < 1
+            breaks = tf.where(is_filler | tf.equal(tf.range(tf.shape(values)[1]), 0), "", "\n")
+            values = tf.strings.reduce_join(breaks + tf.strings.regex_replace(values, "\n", " "), axis=1)
+        texts[field] = unicode.decode_strings(values, max_bytes(task))
+    return texts
+
+
+def split_rows(answers: Mapping[str, Any]) -> list[Arrays]:
+    arrays = {name: values.numpy() if tf.is_tensor(values) else values for name, values in answers.items()}
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]

@@ -1,0 +1,1 @@
+"""Masked language modelling and next-sentence prediction, from ordinary text."""

@@ -1,0 +1,115 @@
+"""One label for a text or a pair of texts."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import LABEL, PAIR, TEXT, Column
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, quote
+from bert_keras.modeling.heads import LinearHead
+from bert_keras.tasks import labels as label_names
+from bert_keras.tasks import metrics
+from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
+from bert_keras.tasks.sequence import SequenceTask
+from bert_keras.training.step import cross_entropy, is_correct
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classification(SequenceTask):
+    labels: tuple[str, ...] = ()
+    class_weights: Any = None  # "balanced", or a weight by label.
+
+    name: ClassVar[str] = "classification"
+    columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, LABEL)
+    main_metric: ClassVar[str] = "accuracy"
+    measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+        if not (self.class_weights in (None, "balanced") or isinstance(self.class_weights, dict)):
+            raise InputError(
+                f'class_weights is {quote(self.class_weights)}. Use "balanced", or a weight by label.'
+            )
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        labels = self.labels or label_names.learn(example["label"] for example in examples)
+        counts = Counter(labels[label_names.id_of(e["label"], labels, e.where)] for e in examples)
+        weights = self.class_weights
+        if weights == "balanced":
+            weights = {label: len(examples) / (len(counts) * count) for label, count in counts.items()}
+        elif weights:
+            weights = {
+                labels[label_names.id_of(str(k), labels, "class_weights")]: float(v)
+                for k, v in weights.items()
+            }
+        return dataclasses.replace(super().adapted_to(examples), labels=labels, class_weights=weights)
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        label_names.check(self.labels, self.name, at_least=2)
+        return LinearHead(config, len(self.labels))
+
+    def targets(self, example: Example) -> dict[str, Any]:
+        label_id = label_names.id_of(example["label"], self.labels, example.where)
+        weights = self.class_weights if isinstance(self.class_weights, dict) else {}
+        return {"label": label_id, "weight": weights.get(self.labels[label_id], 1.0)}
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        logits = self.per_example(outputs["logits"], features)
+        return {
+            "loss": cross_entropy(targets["label"], logits),
+            "accuracy": is_correct(targets["label"], logits),
+        }
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        scores = tf.nn.softmax(self.per_example(outputs["logits"], features))
+        return {
+            "label_id": tf.argmax(scores, 1, tf.int32),
+            "score": tf.reduce_max(scores, 1),
+            "scores": scores,
+        }
+
+    def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
+        return {"label": ("label_id", self.labels)}
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
+        scores = dict(zip(self.labels, answer["scores"].tolist(), strict=True))
+        return {"label": self.labels[answer["label_id"]], "score": float(answer["score"]), "scores": scores}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        """With two labels, `f1` is the second one's, as in GLUE. With more, it is the mean over labels."""
+        gold = [self.targets(example)["label"] for example in examples]
+        confusion = np.zeros((len(self.labels),) * 2, int)
+        np.add.at(confusion, (gold, [self.labels.index(p["label"]) for p in predict(examples)]), 1)
+        by_label = metrics.per_label(self.labels, confusion.diagonal(), confusion.sum(0), confusion.sum(1))
+        return {
+            "accuracy": float(np.trace(confusion) / len(examples)),
+            "f1": by_label.get(f"f1/{self.labels[1]}", 0.0)
+            if len(self.labels) == 2
+            else metrics.macro_f1(by_label),
+            "matthews": metrics.matthews(confusion),
+            "confusion/": confusion,
+        } | by_label
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NextSentence(Classification):
+    """Classification by the head that pretraining left, in which label 0 means that the second text follows."""
+
+    labels: tuple[str, ...] = ("is_next", "not_next")
+    pairs: bool = True
+
+    name: ClassVar[str] = "next_sentence"
+    head_name: ClassVar[str] = "sentence"
+    columns: ClassVar[tuple[Column, ...]] = (TEXT, dataclasses.replace(PAIR, required=True), LABEL)
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        return Task.forms(self)

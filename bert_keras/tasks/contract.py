@@ -1,0 +1,197 @@
+"""What every task provides. Trainer, command line and exporters know tasks only through this."""
+
+import abc
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import Column
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, check_range, listing, quote
+from bert_keras.text import packing
+from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.text.unicode import Text
+
+Tensors = dict[str, tf.Tensor]
+Arrays = dict[str, np.ndarray]
+Prediction = dict[str, Any]
+Featurize = Callable[[Sequence[dict[str, Any]]], Arrays]
+Predict = Callable[[Sequence[dict[str, Any]]], list[Prediction]]
+
+COVERED_TOKENS = 10_240  # What the default cap on windows reaches.
+
+
+class Span(NamedTuple):
+    """Two outputs that are offsets into an input field."""
+
+    field: str
+    start: str
+    end: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task(abc.ABC):
+    """A task's dataclass fields are its settings. They are saved with the model, so they must suit JSON.
+
+    `featurize`, `decode` and `loss` are made of TensorFlow ops. The rest is ordinary Python.
+    """
+
+    max_length: int = 128  # Tokens in one row of the encoder.
+    layer_mix: bool = False  # Freeze the encoder, and learn a mix of its layers.
+
+    name: ClassVar[str]
+    columns: ClassVar[tuple[Column, ...]]
+    head_name: ClassVar[str] = "classifier"  # Under which the head's weights are stored.
+    main_metric: ClassVar[str]  # Higher is better. It picks the best epoch.
+    measures: ClassVar[tuple[str, ...]] = ("loss",)  # The keys of what `loss` returns.
+    # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
+    reads: ClassVar[str] = "all"
+    longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def __post_init__(self) -> None:
+        check_range("max_length", self.max_length, 8)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, list):  # As JSON gives it.
+                object.__setattr__(self, field.name, tuple(value))
+            elif field.name.startswith("max_") and value is not None:
+                check_range(field.name, value, 1, 2**20)
+
+    @classmethod
+    def with_settings(cls, settings: dict[str, Any]) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in settings if name not in known]:
+            raise InputError(
+                f"The task {cls.name} has no setting {quote(unknown[0])}. Its settings are {listing(known, 30)}."
+            )
+        return cls(**settings)
+
+    def settings(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    # Inputs
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        """The input fields of each signature. Fields of the kind "list" arrive as one item a line."""
+        return {"serving_default": tuple(c.field for c in self.columns if c.required and not c.is_target)}
+
+    def fields_of(self, example: dict[str, Any]) -> tuple[str, ...]:
+        """The fullest form that the example fills."""
+        filled = [fields for fields in self.forms().values() if all(field in example for field in fields)]
+        if not filled:
+            expected = " or ".join(dict.fromkeys(" and ".join(fields) for fields in self.forms().values()))
+            raise InputError(
+                f"{getattr(example, 'where', 'The input')} has {listing(example) or 'no known field'}. Give it {expected}."
+            )
+        return max(filled, key=len)
+
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        """Checks and tidies an example as it is read. What is counted in `notes` is said aloud."""
+        return example
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        """This task with the settings that follow from its training data, such as the labels."""
+        return self
+
+    def fits_head_of(self, other: "Task") -> bool:
+        """Whether a head that was trained for `other` means the same here."""
+        return type(other) is type(self) and getattr(other, "labels", None) == getattr(self, "labels", None)
+
+    # The graph
+
+    @property
+    def max_tokens(self) -> int:
+        """How many tokens of one text are read."""
+        return self.max_length
+
+    @property
+    def reads_hidden_states(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
+        """The encoder's rows, as `packing` makes them, and whatever else `decode` needs."""
+
+    def features_of_ids(self, inputs: Tensors, vocabulary: Vocabulary) -> Tensors:
+        """Features for rows that a caller packed, each its own example."""
+        return packing.as_features(inputs)
+
+    @abc.abstractmethod
+    def head(self, config: BertConfig) -> keras.Layer:
+        """A layer from the encoder's outputs to a dict of tensors, each with one entry a row."""
+
+    @abc.abstractmethod
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        """The `measures` of each training unit."""
+
+    @abc.abstractmethod
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        """Finished answers as numbers, each [batch, ...]. Exports add the strings that the next two describe."""
+
+    def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
+        """For each output of names: the output that holds their ids (-1 for none), and the names by id."""
+        return {}
+
+    def span_outputs(self) -> dict[str, Span]:
+        """For each output of text: where it lies in the input."""
+        return {}
+
+    def decode_rows(self, outputs: Tensors, features: Tensors) -> Tensors:
+        """The answer to token ids, which come with no text to point into."""
+        return outputs if self.span_outputs() else self.decode(outputs, features)
+
+    def large_outputs(self) -> tuple[str, ...]:
+        """Outputs of the head, a vector a token, that each get a signature of their own."""
+        return ()
+
+    # Python
+
+    def targets(self, example: Example) -> dict[str, Any]:
+        """An example's targets, for tasks that keep `training_units` as it is. "weight" defaults to 1."""
+        return {"label": example["label"]}
+
+    def training_units(
+        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
+    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+        """What batches are made of: the encoder's inputs and the targets. By default, one an example."""
+        features = featurize(examples)
+        for index, example in enumerate(examples):
+            yield unit_inputs(features, rows_of(features, index)), self.targets(example)
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
+        """One example's part of what `decode` returned, as the dict that Python users get."""
+        return {name: value.tolist() for name, value in answer.items()}
+
+    @abc.abstractmethod
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        """Scores by name. Those of one label are named "f1/label"; "confusion/" is a matrix by `labels`."""
+
+    def tuned_on(self, examples: Sequence[Example], predict: Predict) -> Self:
+        """This task with the decoding settings that score best on held-out examples."""
+        return self
+
+
+def window_cap(max_windows: int | None, stride: int) -> int:
+    return max_windows or math.ceil(COVERED_TOKENS / stride)
+
+
+def rows_of(features: Arrays, example: int) -> range:
+    return range(*np.searchsorted(features["example"], [example, example + 1]))
+
+
+def unit_inputs(features: Arrays, rows: range | int) -> Arrays:
+    """The encoder's inputs for one training unit, [rows, length], without the padding that all share."""
+    chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else slice(rows, rows + 1)
+    length = features["padding_mask"][chosen].sum(1).max()
+    return {name: features[name][chosen, :length].copy() for name in packing.ENCODER_INPUTS}

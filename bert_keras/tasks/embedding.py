@@ -1,0 +1,107 @@
+"""A vector for a text. It is trained and scored on pairs of texts with a similarity."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import PAIR, SCORE, TEXT, Column
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.modeling.heads import PoolingHead
+from bert_keras.tasks import metrics
+from bert_keras.tasks.contract import Arrays, Featurize, Predict, Tensors, rows_of, unit_inputs
+from bert_keras.tasks.sequence import SequenceTask
+from bert_keras.text import packing
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Embedding(SequenceTask):
+    pooling: str = "mean"
+    layers: tuple[int, ...] = ()  # To average. 0 is the embeddings, -1 the last block; by default the last.
+    normalize: bool = False
+    top_score: float = 1.0  # The similarity in the training data that stands for a cosine of 1.
+
+    name: ClassVar[str] = "embedding"
+    head_name: ClassVar[str] = "pooling"
+    columns: ClassVar[tuple[Column, ...]] = (
+        TEXT,
+        dataclasses.replace(PAIR, required=True, is_target=True),
+        SCORE,
+    )
+    main_metric: ClassVar[str] = "spearman"
+    reads: ClassVar[str] = "all"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("pooling", self.pooling, ("cls", "mean", "max"))
+        if self.pairs:
+            raise InputError(
+                "An embedding is of one text, so pairs must be False. For pairs, use regression."
+            )
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        return {"serving_default": ("text",)}
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        return dataclasses.replace(self, top_score=max(abs(example["label"]) for example in examples) or 1.0)
+
+    @property
+    def reads_hidden_states(self) -> bool:
+        return bool(self.layers)
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        states = config.num_hidden_layers + 1
+        for layer in self.layers:
+            check_range("A layer to pool", layer, -states, states - 1)
+        return PoolingHead(self.pooling, [layer % states for layer in self.layers])
+
+    def large_outputs(self) -> tuple[str, ...]:
+        return ("token_vectors",)
+
+    def training_units(
+        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
+    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+        features = featurize(_both_texts(examples))
+        for index, example in enumerate(examples):
+            first, second = rows_of(features, 2 * index), rows_of(features, 2 * index + 1)
+            targets = {
+                "cosine": example["label"] / self.top_score,
+                "side": [0] * len(first) + [1] * len(second),
+            }
+            yield unit_inputs(features, range(first.start, second.stop)), targets
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        texts = 2 * features["example"] + tf.reshape(targets["side"], [-1])
+        by_text = features | {"example": texts, "truncated": tf.tile(features["truncated"], [2])}
+        vectors = tf.math.l2_normalize(self.decode(outputs, by_text)["embedding"], 1)
+        return {"loss": tf.square(tf.reduce_sum(vectors[::2] * vectors[1::2], 1) - targets["cosine"])}
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        vectors = outputs["embedding"]
+        if self.windows and self.pooling == "max":
+            vectors = tf.math.unsorted_segment_max(
+                vectors, features["example"], packing.example_count(features)
+            )
+        else:
+            vectors = self.per_example(vectors, features)
+        return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors}
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> dict[str, Any]:
+        return {"embedding": answer["embedding"].tolist()}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        vectors = np.array([prediction["embedding"] for prediction in predict(_both_texts(examples))])
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        cosines = (vectors[::2] * vectors[1::2]).sum(1)
+        return {"spearman": metrics.spearman([example["label"] for example in examples], cosines)}
+
+
+def _both_texts(examples: Sequence[Example]) -> list[dict[str, Any]]:
+    return [{"text": example[field]} for example in examples for field in ("text", "text_pair")]

@@ -1,0 +1,42 @@
+"""Label names: learning them from data, and finding a label's id."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from bert_keras.errors import InputError, listing, quote
+
+MAX_LABELS = 10_000
+
+
+def learn(labels: Iterable[str]) -> tuple[str, ...]:
+    """In natural order, so that "2" comes before "10"."""
+    distinct = set(labels)
+    if len(distinct) > MAX_LABELS:
+        raise InputError(
+            f"The data has {len(distinct):,} different labels, such as {listing(sorted(distinct), 3)}, and the "
+            f"limit is {MAX_LABELS:,}. Check --label_column, or use the task regression for numbers."
+        )
+    are_integers = all(re.fullmatch(r"-?\d{1,18}", label) for label in distinct)
+    return tuple(sorted(sorted(distinct), key=int) if are_integers else sorted(distinct))
+
+
+def check(labels: Sequence[str], task: str, at_least: int) -> None:
+    if len(labels) < at_least or len(set(labels)) < len(labels):
+        raise InputError(
+            f"The task {task} needs {at_least} or more different labels, and has {listing(labels) or 'none'}. "
+            "Fine-tune on data that has them, or pass labels=[...]."
+        )
+
+
+def id_of(label: str, labels: Sequence[str], where: str) -> int:
+    """Against labels that are names, an integer is a label's id."""
+    if label in labels:
+        return labels.index(label)
+    if re.fullmatch(r"\d{1,9}", label) and int(label) < len(labels) and not any(map(str.isdecimal, labels)):
+        return int(label)
+    if len(in_other_case := [known for known in labels if known.lower() == label.lower()]) == 1:
+        return labels.index(in_other_case[0])
+    raise InputError(
+        f"{where}: the label {quote(label)} is not one this model knows ({listing(labels)}). "
+        "Correct the row, or fine-tune a new head with all the labels."
+    )

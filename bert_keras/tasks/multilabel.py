@@ -1,0 +1,98 @@
+"""Any number of labels for a text or a pair of texts."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import LABEL, PAIR, TEXT, Column, as_list, convert
+from bert_keras.data.examples import Example
+from bert_keras.errors import check_range
+from bert_keras.modeling.heads import LinearHead
+from bert_keras.tasks import labels as label_names
+from bert_keras.tasks import metrics
+from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors
+from bert_keras.tasks.sequence import SequenceTask
+from bert_keras.text import flat
+
+_LABELS = dataclasses.replace(
+    LABEL, field="labels", kind="any", names=("labels", "tags", "categories", *LABEL.names)
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Multilabel(SequenceTask):
+    labels: tuple[str, ...] = ()
+    threshold: float = 0.5
+
+    name: ClassVar[str] = "multilabel"
+    columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, _LABELS)
+    main_metric: ClassVar[str] = "f1"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+        check_range("threshold", self.threshold, 0, 1)
+
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        if labelled:
+            example["labels"] = [
+                convert(v, LABEL, example.where) for v in as_list(example["labels"], "[,;|，；、]") or []
+            ]
+        return example
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        labels = self.labels or label_names.learn(
+            label for example in examples for label in example["labels"]
+        )
+        return dataclasses.replace(super().adapted_to(examples), labels=labels)
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        label_names.check(self.labels, self.name, at_least=1)
+        return LinearHead(config, len(self.labels))
+
+    def targets(self, example: Example) -> dict[str, Any]:
+        is_present = np.zeros(len(self.labels), np.float32)
+        is_present[[label_names.id_of(label, self.labels, example.where) for label in example["labels"]]] = 1
+        return {"labels": is_present}
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        logits = self.per_example(outputs["logits"], features)
+        return {"loss": tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets["labels"], logits), 1)}
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        scores = tf.sigmoid(self.per_example(outputs["logits"], features))
+        ranked, ids = tf.math.top_k(scores, len(self.labels))
+        is_chosen = ranked >= self.threshold
+        return {
+            "label_ids": tf.where(is_chosen, ids, -1),
+            "num_labels": tf.reduce_sum(flat.integers(is_chosen), 1),
+            "scores": scores,
+        }
+
+    def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
+        return {"labels": ("label_ids", self.labels)}
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
+        return {
+            "labels": [self.labels[label_id] for label_id in answer["label_ids"][: answer["num_labels"]]],
+            "scores": dict(zip(self.labels, answer["scores"].tolist(), strict=True)),
+        }
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        gold = np.array([self.targets(example)["labels"] for example in examples], int)
+        predicted = np.array(
+            [[label in p["labels"] for label in self.labels] for p in predict(examples)], int
+        )
+        counts = (gold * predicted).sum(0), predicted.sum(0), gold.sum(0)
+        by_label = metrics.per_label(self.labels, *counts)
+        return {
+            "f1": metrics.precision_recall_f1(*map(sum, counts))["f1"],
+            "macro_f1": metrics.macro_f1(by_label),
+        } | by_label

@@ -1,0 +1,133 @@
+"""Which of several continuations fits a text, as in SWAG. Each choice is scored as a pair with the text."""
+
+import dataclasses
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import LABEL, TEXT, Column
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, quote
+from bert_keras.modeling.heads import LinearHead
+from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
+from bert_keras.text import flat, packing, unicode
+from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.text.unicode import Text
+from bert_keras.training.step import cross_entropy, is_correct
+
+MAX_CHOICES = 64
+_NO_CHOICE = -1e9
+# A table may give each choice a column: "ending0" to "ending3", "choice1" and "choice2", or "A" to "D".
+_CHOICE_COLUMNS = tuple(
+    Column(
+        f"choice_{n}",
+        (
+            *(f"{stem}{gap}{n}" for stem in ("choice", "ending", "option") for gap in ("", "_")),
+            string.ascii_lowercase[n],
+        ),
+        required=False,
+    )
+    for n in range(11)
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MultipleChoice(Task):
+    name: ClassVar[str] = "multiple_choice"
+    columns: ClassVar[tuple[Column, ...]] = (
+        dataclasses.replace(TEXT, names=("text", "sent1", "startphrase", "context", *TEXT.names)),
+        Column("choices", ("choices", "endings", "options"), "list", required=False),
+        dataclasses.replace(LABEL, names=("label", "choice", "answer", "target")),
+        Column("choice_start", ("sent2",), required=False),  # SWAG: the words with which every choice begins.
+        *_CHOICE_COLUMNS,
+    )
+    main_metric: ClassVar[str] = "accuracy"
+    measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
+    reads: ClassVar[str] = "first"
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        return {"serving_default": ("text", "choices")}
+
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        in_columns = [example.pop(column.field) for column in _CHOICE_COLUMNS if column.field in example]
+        while in_columns and not in_columns[-1].strip():
+            in_columns.pop()
+        start = example.pop("choice_start", "")
+        choices = [f"{start} {choice}" if start else choice for choice in example.get("choices", in_columns)]
+        if not 1 <= len(choices) <= MAX_CHOICES:
+            raise InputError(
+                f"{example.where} has {len(choices)} choices. Give it from 1 to {MAX_CHOICES}, as a list named "
+                '"choices" or in columns such as "choice1" and "choice2".'
+            )
+        example["choices"] = choices
+        if labelled:
+            example["label"] = _choice_number(example)
+        return example
+
+    def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
+        choices, examples = unicode.split_items(inputs["choices"], MAX_CHOICES)
+        texts = tokenizer.split(inputs["text"])
+        rows = packing.truncate(
+            tokenizer.vocabulary, [texts.select(examples), tokenizer.split(choices)], self.max_length
+        )
+        return packing.regroup(rows, examples, tf.size(texts.counts))
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        return LinearHead(config, 1)
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        # In a batch, examples with fewer choices are filled up with rows that are all padding.
+        logits = tf.where(features["padding_mask"][:, :1] > 0, outputs["logits"], _NO_CHOICE)
+        logits = tf.reshape(logits, [packing.example_count(features), -1])
+        return {
+            "loss": cross_entropy(targets["label"], logits),
+            "accuracy": is_correct(targets["label"], logits),
+        }
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        counts = packing.rows_per_example(features)
+        rows, is_choice = flat.grid(counts, tf.maximum(tf.reduce_max(counts), 1))
+        scores = tf.nn.softmax(
+            tf.where(is_choice, flat.take(tf.reshape(outputs["logits"], [-1]), rows), _NO_CHOICE)
+        )
+        return {
+            "choice": tf.argmax(scores, 1, tf.int32),
+            "score": tf.reduce_max(scores, 1),
+            "scores": scores,
+            "num_choices": counts,
+        }
+
+    def decode_rows(self, outputs: Tensors, features: Tensors) -> Tensors:
+        return outputs
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
+        scores = answer["scores"][: answer["num_choices"]].tolist()
+        return {"choice": int(answer["choice"]), "score": float(answer["score"]), "scores": scores}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        hits = [
+            p["choice"] == example["label"] for p, example in zip(predict(examples), examples, strict=True)
+        ]
+        return {"accuracy": float(np.mean(hits))}
+
+
+def _choice_number(example: Example) -> int:
+    label, choices = example["label"], example["choices"]
+    for spellings in (
+        list(map(str, range(len(choices)))),
+        choices,
+        list(string.ascii_uppercase[: len(choices)]),
+    ):
+        if label in spellings:
+            return spellings.index(label)
+    raise InputError(
+        f"{example.where}: the label {quote(label)} names none of the {len(choices)} choices. "
+        "Give the right one's position from 0, its letter or its text."
+    )

@@ -1,0 +1,107 @@
+"""Encoder and head as one Keras model that knows its task's loss."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from bert_keras.checkpoints.record import Weights
+from bert_keras.modeling import heads, weights
+from bert_keras.modeling.encoder import BertEncoder
+from bert_keras.tasks import TASKS, task_class
+from bert_keras.tasks.contract import Task, Tensors
+from bert_keras.text import packing
+from bert_keras.training.step import SelfScoringModel
+
+
+@keras.saving.register_keras_serializable("bert_keras")
+class TaskNetwork(SelfScoringModel):
+    """From the encoder's inputs to the head's outputs, row by row."""
+
+    def __init__(self, encoder: BertEncoder, task: Task, **options: Any) -> None:
+        super().__init__(dict.fromkeys(task.measures, "weight"), **options)
+        self.encoder, self.task = encoder, task
+        self.head = task.head(encoder.config)
+        if task.layer_mix:
+            encoder.trainable = False
+            self.layer_mix = heads.LayerMix(encoder.config)
+        self.built = True
+        # A user's head may make its weights on its first call.
+        self._call_on_blanks()
+
+    def _call_on_blanks(self) -> Tensors:
+        hidden, layers = self.encoder.config.hidden_size, self.encoder.config.num_hidden_layers
+        shapes = {
+            "sequence_output": [1, 1, hidden],
+            "pooled_output": [1, hidden],
+            "hidden_states": [1, layers + 1, 1, hidden],
+        }
+        encoded = {name: tf.zeros(shape, self.compute_dtype) for name, shape in shapes.items()}
+        return self._call_head(encoded, tf.ones([1, 1], tf.int32), training=False)
+
+    def call(self, inputs: Tensors, training: bool = False) -> Tensors:
+        inputs = packing.as_features(inputs) if inputs["token_ids"].shape.rank == 3 else inputs
+        positions = inputs.get("positions")
+        if self.task.layer_mix:
+            encoded = self.encoder.encode(inputs, hidden_states=True, training=False)
+            mixed = self.layer_mix(encoded["hidden_states"])
+            # A frozen [CLS] was never taught to sum a text up, so the mean stands in for it.
+            encoded["pooled_output"] = heads.pool(mixed, inputs["padding_mask"], "mean")
+            encoded["sequence_output"] = (
+                mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
+            )
+        else:
+            if self.task.reads == "first":
+                positions = tf.fill([tf.shape(inputs["token_ids"])[0], 1], 0)
+            encoded = self.encoder.encode(inputs, positions, self.task.reads_hidden_states, training=training)
+        return self._call_head(encoded, inputs["padding_mask"], training)
+
+    def _call_head(self, encoded: Tensors, padding_mask: tf.Tensor, training: bool) -> Tensors:
+        table = tf.convert_to_tensor(self.encoder.embeddings.tokens.embeddings)
+        outputs = self.head(encoded | {"padding_mask": padding_mask, "token_table": table}, training=training)
+        outputs = outputs if isinstance(outputs, dict) else {"logits": outputs}
+        return {name: tf.cast(values, tf.float32) for name, values in outputs.items()}
+
+    def run(self, features: Tensors, training: bool = False) -> Tensors:
+        """`call` on the features that are inputs."""
+        return self(network_inputs(features), training=training)
+
+    def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
+        features = packing.as_features(inputs)
+        return self.task.loss(self.run(features, training), features, targets)
+
+    def own_layers(self) -> dict[str, keras.Layer]:
+        """What the task adds to the encoder, by the names under which it is stored."""
+        return {self.task.head_name: self.head} | (
+            {"layer_mix": self.layer_mix} if self.task.layer_mix else {}
+        )
+
+    def named_weights(self) -> Weights:
+        own = {
+            name: read
+            for path, layer in self.own_layers().items()
+            for name, read in weights.dump(layer, path).items()
+        }
+        return self.encoder.named_weights() | own
+
+    def get_config(self) -> dict[str, Any]:
+        described = {
+            "encoder": self.encoder.get_config(),
+            "task": self.task.name,
+            "settings": self.task.settings(),
+        }
+        return described | {"name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "TaskNetwork":
+        name = config["task"]
+        task = task_class(
+            name if name in TASKS else keras.saving.get_registered_object(name, custom_objects) or name
+        )
+        return cls(
+            BertEncoder.from_config(config["encoder"]), task(**config["settings"]), name=config["name"]
+        )
+
+
+def network_inputs(features: Tensors) -> Tensors:
+    return {name: features[name] for name in (*packing.ENCODER_INPUTS, "positions") if name in features}

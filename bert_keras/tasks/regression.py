@@ -1,0 +1,49 @@
+"""A number for a text or a pair of texts. Cross-encoder rerankers are this task."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import PAIR, SCORE, TEXT, Column
+from bert_keras.data.examples import Example
+from bert_keras.modeling.heads import LinearHead
+from bert_keras.tasks import metrics
+from bert_keras.tasks.contract import Predict, Tensors
+from bert_keras.tasks.sequence import SequenceTask
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regression(SequenceTask):
+    name: ClassVar[str] = "regression"
+    columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, SCORE)
+    main_metric: ClassVar[str] = "spearman"
+
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        notes["values lie beyond ±100, which a new head is slow to reach: scale them down"] += (
+            abs(example.get("label", 0)) > 100
+        )
+        return example
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        return LinearHead(config, 1)
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        return {"loss": tf.square(self.decode(outputs, features)["value"] - targets["label"])}
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        return {"value": tf.reshape(self.per_example(outputs["logits"], features), [-1])}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        gold = np.array([example["label"] for example in examples])
+        values = np.array([prediction["value"] for prediction in predict(examples)])
+        return {
+            "pearson": metrics.pearson(gold, values),
+            "spearman": metrics.spearman(gold, values),
+            "mse": float(np.mean((gold - values) ** 2)),
+        }

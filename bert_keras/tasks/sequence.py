@@ -1,0 +1,67 @@
+"""What the tasks with one answer for a whole text, or pair of texts, share."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import tensorflow as tf
+
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError
+from bert_keras.tasks.contract import Task, Tensors, window_cap
+from bert_keras.text import flat, packing
+from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.text.unicode import Text
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SequenceTask(Task):
+    pairs: bool = False  # Whether `serving_default` takes two texts.
+    windows: bool = False  # Read a long text whole, and average over its windows.
+    max_windows: int | None = None
+
+    reads: ClassVar[str] = "first"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pairs and self.windows:
+            raise InputError(
+                "Windows are for single texts, and this task takes pairs. Raise max_length instead."
+            )
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        single, pair = ("text",), ("text", "text_pair")
+        if self.windows:
+            return {"serving_default": single}
+        return (
+            {"serving_default": pair, "single": single}
+            if self.pairs
+            else {"serving_default": single, "pairs": pair}
+        )
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        return dataclasses.replace(self, pairs=any(example.get("text_pair") for example in examples))
+
+    @property
+    def max_tokens(self) -> int:
+        return self.max_length * (window_cap(self.max_windows, self.max_length - 2) if self.windows else 1)
+
+    def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
+        texts = [tokenizer.split(text) for text in inputs.values()]
+        if not self.windows:
+            return packing.truncate(tokenizer.vocabulary, texts, self.max_length)
+        stride = self.max_length - 2
+        return packing.slide(
+            tokenizer.vocabulary, texts, self.max_length, stride, window_cap(self.max_windows, stride)
+        )
+
+    def per_example(self, values: tf.Tensor, features: Tensors) -> tf.Tensor:
+        """[rows, n] -> [batch, n]: the mean over each example's windows, by their lengths."""
+        if not self.windows:
+            return values
+        lengths = flat.column(tf.cast(tf.reduce_sum(features["padding_mask"], 1), tf.float32))
+        sums, totals = (
+            tf.math.unsorted_segment_sum(v, features["example"], packing.example_count(features))
+            for v in (values * lengths, lengths)
+        )
+        return sums / tf.maximum(totals, 1.0)

@@ -1,0 +1,305 @@
+"""The tagging task. Whatever a file's tag scheme, an example's gold is entities with character offsets."""
+
+import dataclasses
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import TEXT, Column, as_list
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, listing, quote
+from bert_keras.modeling import crf
+from bert_keras.modeling.heads import CrfHead, LinearHead
+from bert_keras.tasks import labels as label_names
+from bert_keras.tasks import metrics
+from bert_keras.tasks.contract import (
+    Arrays,
+    Featurize,
+    Predict,
+    Prediction,
+    Span,
+    Task,
+    Tensors,
+    rows_of,
+    unit_inputs,
+    window_cap,
+)
+from bert_keras.tasks.tagging import decoding, scheme
+from bert_keras.tasks.tagging.scheme import Entity, Scheme
+from bert_keras.text import packing
+from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.text.unicode import Text
+from bert_keras.training.step import cross_entropy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tagging(Task):
+    labels: tuple[str, ...] = ()  # Tags such as "B-PER". Plain entity labels, with no "O", are made into BIO.
+    crf: bool = False
+    by_character: bool | None = None  # Each character of raw text is a word. None: as in the training data.
+    max_windows: int | None = None
+    max_entities: int = 2048
+
+    name: ClassVar[str] = "tagging"
+    columns: ClassVar[tuple[Column, ...]] = (
+        dataclasses.replace(TEXT, required=False),
+        Column("words", ("words", "tokens"), "list", required=False),
+        Column("tags", ("tags", "ner_tags"), "list", required=False, is_target=True),
+        Column(
+            "entities",
+            ("entities", "spans", "labels", "label"),
+            "any",
+            "label_column",
+            required=False,
+            is_target=True,
+        ),
+    )
+    main_metric: ClassVar[str] = "f1"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (
+            self.labels
+            and all(scheme.parse(label)[1] == label for label in self.labels)
+            and not self.labels[0].startswith("LABEL_")
+        ):
+            object.__setattr__(self, "labels", scheme.complete(self.labels))
+
+    @functools.cached_property
+    def scheme(self) -> Scheme:
+        return Scheme(self.labels)
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        return {"words": ("words",), "serving_default": ("text",)}
+
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        self.fields_of(example)
+        if not labelled:
+            return example
+        if (
+            "words" in example
+            and "tags" not in example
+            and all(isinstance(t, str | int) for t in as_list(example.get("entities")) or [None])
+        ):
+            example["tags"] = list(map(str, as_list(example.pop("entities")) or []))
+        if "words" in example and "tags" in example:
+            example["entities"] = self._entities_from_tags(example)
+        elif "text" in example and "entities" in example:
+            example.pop("words", None)
+            example["entities"] = _entities_from_spans(example)
+        else:
+            raise InputError(
+                f'{example.where} has {listing(example)}. Give it "words" and "tags", or "text" and "entities".'
+            )
+        return example
+
+    def _entities_from_tags(self, example: Example) -> list[Entity]:
+        words, tags = example["words"], example["tags"]
+        if len(words) != len(tags):
+            raise InputError(
+                f"{example.where} has {len(words)} words and {len(tags)} tags. Give each word one tag."
+            )
+        if any(map(str.isdecimal, tags)):
+            if not self.labels:
+                raise InputError(
+                    f"{example.where}: the tags are numbers. Name them, in order, with --labels."
+                )
+            tags = example["tags"] = [
+                self.labels[label_names.id_of(tag, self.labels, example.where)] for tag in tags
+            ]
+        starts = [0, *itertools.accumulate(len(word or " ") + 1 for word in words)]
+        return [
+            Entity(starts[first], starts[stop] - 1, label) for first, stop, label in scheme.entities_of(tags)
+        ]
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        found = label_names.learn(entity.label for example in examples for entity in example["entities"])
+        labels = self.labels or scheme.complete(
+            found, (tag for example in examples for tag in example.get("tags", ()))
+        )
+        units = [word for example in examples for word in example.get("words", ())]
+        text = "".join(example.get("text", "") for example in examples[:1000])
+        is_chinese = sum("\u3400" <= character <= "\u9fff" for character in text) > len(text) / 3
+        by_character = sum(len(word) > 1 for word in units) < len(units) / 100 if units else is_chinese
+        return dataclasses.replace(
+            self, labels=labels, by_character=by_character if self.by_character is None else self.by_character
+        )
+
+    def fits_head_of(self, other: Task) -> bool:
+        return super().fits_head_of(other) and (not self.crf or getattr(other, "crf", False))
+
+    @property
+    def _stride(self) -> int:
+        return 3 * (self.max_length - 2) // 4
+
+    @property
+    def max_tokens(self) -> int:
+        return self.max_length + self._stride * window_cap(self.max_windows, self._stride)
+
+    def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
+        if "words" in inputs:
+            tokens = tokenizer.split_words(inputs["words"].with_items_closed())
+            tokens = tokens._replace(counts=tf.where(inputs["words"].lengths() > 0, tokens.counts, 0))
+        else:
+            tokens = (tokenizer.split_characters if self.by_character else tokenizer.split)(inputs["text"])
+        cap = window_cap(self.max_windows, self._stride)
+        features = packing.slide(tokenizer.vocabulary, [tokens], self.max_length, self._stride, cap)
+        return features | ({"wants_tags": tf.constant(True)} if "words" in inputs else {})
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        label_names.check(self.labels, self.name, at_least=2)
+        return (
+            CrfHead(config, len(self.labels))
+            if self.crf
+            else LinearHead(config, len(self.labels), "sequence_output")
+        )
+
+    def training_units(
+        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
+    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+        """A unit is a window. Its targets are the tags of the words that begin in it."""
+        features = featurize(examples)
+        for index, example in enumerate(examples):
+            tags = self._token_tags(example, features, index, notes)
+            for row in rows_of(features, index):
+                window = tags[features["window_starts"][row] :][: features["window_sizes"][row]]
+                if len(ranks := np.flatnonzero(window >= 0)):
+                    yield (
+                        unit_inputs(features, row),
+                        {"columns": ranks + 1, "tags": window[ranks], "weight": len(ranks)},
+                    )
+
+    def _token_tags(self, example: Example, features: Arrays, index: int, notes: Counter[str]) -> np.ndarray:
+        """A tag id for each word's first token, and -1 for its other tokens."""
+        first, count = features["token_firsts"][index], features["token_counts"][index]
+        ranks = np.flatnonzero(features["begins_word"][first : first + count])
+        starts = features["token_starts"][first + ranks]
+        ends = features["token_ends"][first + np.append(ranks[1:], count)[: len(ranks)] - 1]
+        word_tags = np.full(len(ranks), self.scheme.outside)
+        free = 0
+        for start, end, label in example["entities"]:
+            label = self._known(label, example)
+            low, high = max(np.searchsorted(ends, start, "right"), free), np.searchsorted(starts, end)
+            if low < high:
+                word_tags[low:high], free = self.scheme.spell(label, high - low), high
+                notes["entities began or ended inside a word, and were widened to whole words"] += bool(
+                    starts[low] < start or ends[high - 1] > end
+                )
+            else:
+                notes["entities cover no word of their own that is read, and were skipped"] += 1
+        tags = np.full(count, -1)
+        tags[ranks] = word_tags
+        return tags
+
+    def _known(self, label: str, example: Example) -> str:
+        return self.scheme.labels[label_names.id_of(label, self.scheme.labels, example.where)]
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        logits = tf.gather(outputs["logits"], targets["columns"], batch_dims=1)
+        is_word = tf.cast(targets["columns"] > 0, tf.float32)
+        words = tf.reduce_sum(is_word, 1)
+        if self.crf:
+            # A window may start or stop inside an entity, so only the moves between words are constrained.
+            transitions = outputs["transitions"][0] + decoding.penalty(self.scheme.may_follow)
+            totals = crf.negative_log_likelihood(
+                logits, targets["tags"], tf.cast(words, tf.int32), transitions
+            )
+        else:
+            totals = tf.reduce_sum(cross_entropy(targets["tags"], logits) * is_word, 1)
+        return {"loss": totals / tf.maximum(words, 1.0)}
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        words = decoding.find_words(features)
+        logits = decoding.stitch(outputs["logits"], words, features, self.max_length - 2, self._stride)
+        if self.crf:
+            tags = decoding.best_legal_tags(logits, words, tf.gather(outputs["transitions"], 0), self.scheme)
+        else:
+            tags = tf.argmax(logits, -1, tf.int32)
+        answer = decoding.group(tags, logits, words, self.scheme, self.max_entities)
+        return answer | (
+            {"tag_ids": tf.where(words.is_real, tags, -1)[:, :-1]} if "wants_tags" in features else {}
+        )
+
+    def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
+        return {"entity_label": ("entity_label_id", self.scheme.labels), "tags": ("tag_ids", self.labels)}
+
+    def span_outputs(self) -> dict[str, Span]:
+        return {"entity_text": Span("text", "entity_start", "entity_end")}
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
+        """For `words`, offsets are into the words joined by spaces."""
+        text = " ".join(word or " " for word in example["words"]) if "words" in example else example["text"]
+        fields = (
+            answer[f"entity_{f}"][: answer["num_entities"]].tolist()
+            for f in ("label_id", "start", "end", "score")
+        )
+        entities = [
+            {
+                "text": text[start:end],
+                "label": self.scheme.labels[label],
+                "start": start,
+                "end": end,
+                "score": score,
+            }
+            for label, start, end, score in zip(*fields, strict=True)
+        ]
+        if "words" not in example:
+            return {"entities": entities}
+        tags = [self.labels[tag] for tag in answer["tag_ids"] if tag >= 0]
+        return {"entities": entities, "tags": tags + [scheme.OUTSIDE] * (len(example["words"]) - len(tags))}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        """An entity counts only with the right label and both ends right."""
+        gold = {
+            (i, start, end, self._known(label, e))
+            for i, e in enumerate(examples)
+            for start, end, label in e["entities"]
+        }
+        found = {
+            (i, e["start"], e["end"], e["label"])
+            for i, p in enumerate(predict(examples))
+            for e in p["entities"]
+        }
+        tallies = [Counter(entity[-1] for entity in entities) for entities in (gold & found, found, gold)]
+        counts = [[tally[label] for label in self.scheme.labels] for tally in tallies]
+        return metrics.precision_recall_f1(*map(sum, counts)) | metrics.per_label(self.scheme.labels, *counts)
+
+
+def _entities_from_spans(example: Example) -> list[Entity]:
+    """From dicts with "start", "end" and "label", or from lists of those three."""
+    text, entities = example["text"], []
+    spans = as_list(
+        example["entities"] if example["entities"] is not None and len(str(example["entities"])) else []
+    )
+    for span in [example["entities"]] if spans is None else spans:
+        values = (
+            [span.get("start"), span.get("end"), span.get("label", span.get("type"))]
+            if isinstance(span, dict)
+            else span
+        )
+        match values:
+            case [int() as start, int() as end, str() as label] if (
+                0 <= start < end <= len(text) and text[start:end].strip()
+            ):
+                covered = text[start:end]
+                entities.append(Entity(end - len(covered.lstrip()), start + len(covered.rstrip()), label))
+            case _:
+                raise InputError(
+                    f"{example.where}: the entity {quote(span)} does not fit its text of {len(text)} characters. "
+                    'Expected "start", "end" (exclusive, in characters) and "label". Correct it.'
+                )
+    entities = sorted(set(entities))
+    for before, after in itertools.pairwise(entities):
+        if after.start < before.end:
+            raise InputError(
+                f"{example.where}: the entities {tuple(before)} and {tuple(after)} overlap, and a word has one tag. Keep one."
+            )
+    return entities

@@ -1,0 +1,239 @@
+"""Text to token ids, with offsets into the caller's own string."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.checkpoints import formats
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.errors import InputError, check_range
+from bert_keras.storage import PathLike
+from bert_keras.text import characters, flat, packing, trie, unicode
+from bert_keras.text.byte_bpe import ByteBpe
+from bert_keras.text.packing import Tokens
+from bert_keras.text.sentencepiece import SentencePiece
+from bert_keras.text.splitter import Splitter
+from bert_keras.text.unicode import END, Text
+from bert_keras.text.wordpiece import WordPiece
+
+_SPLITTERS = {"wordpiece": WordPiece, "byte_bpe": ByteBpe, "sentencepiece": SentencePiece}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LITERAL = END + 1  # A literal token travels through normalization as the code point _LITERAL + its id.
+_LONGEST_TEXT = 2**24
+
+
+class _Traced(NamedTuple):
+    """Code points that remember which characters of the original they stand for."""
+
+    code_points: tf.Tensor
+    firsts: tf.Tensor
+    lasts: tf.Tensor
+
+
+class Tokenizer:
+    """BERT's tokenizer, made of TensorFlow ops: it runs eagerly, in tf.data and inside a SavedModel."""
+
+    def __init__(self, vocabulary: Vocabulary, splitter: Splitter | None = None) -> None:
+        self.vocabulary = vocabulary
+        self.splitter = splitter or _SPLITTERS[vocabulary.algorithm](vocabulary)
+        self._normalizer = _normalizer_of(vocabulary)
+        self._added = trie.Trie(self._spellings_of_added()) if vocabulary.added else None
+
+    @classmethod
+    def from_pretrained(cls, model: PathLike, lowercase: bool | None = None) -> "Tokenizer":
+        """From a hub name, a model folder or a vocab.txt. `lowercase` overrules the model's own casing."""
+        return cls(formats.read_vocabulary(model, lowercase))
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.vocabulary.tokens)
+
+    def __call__(
+        self, text: Any, text_pair: Any = None, max_length: int = 128, pad: bool = False
+    ) -> dict[str, tf.Tensor]:
+        """The encoder's inputs for a batch of texts or pairs, as wide as the longest or, with `pad`, max_length.
+
+        What does not fit in `max_length` is cut by BERT's rule; `tokenize` tells how long a text is.
+        """
+        check_range("max_length", max_length, 5)
+        texts = [
+            self.split(unicode.decode_strings(to_strings(t))) for t in (text, text_pair) if t is not None
+        ]
+        rows = packing.truncate(self.vocabulary, texts, max_length)
+        return packing.encoder_inputs(rows, max_length if pad else None, self.vocabulary)
+
+    def tokenize(self, texts: str | Sequence[str]) -> Any:
+        """`tokens`, `ids` and `offsets` of a whole text, with no [CLS] or [SEP]. For a list, a list of those."""
+        if isinstance(texts, str | bytes):
+            return self.tokenize([texts])[0]
+        if not len(texts):
+            return []
+        tokens = self.split_strings(texts)
+        ids, offsets = tokens.ids.tolist(), np.stack([tokens.starts, tokens.ends], 1).tolist()
+        spans = (
+            slice(first, first + count) for first, count in zip(tokens.firsts, tokens.counts, strict=True)
+        )
+        names = self.vocabulary.tokens
+        return [{"tokens": [names[i] for i in ids[s]], "ids": ids[s], "offsets": offsets[s]} for s in spans]
+
+    def split_strings(self, texts: Sequence[str]) -> Tokens:
+        """`split` from Python strings to NumPy arrays."""
+        return Tokens(*(values.numpy() for values in self._split_strings(to_strings(texts))))
+
+    @functools.cached_property
+    def _split_strings(self) -> Any:
+        signature = [tf.TensorSpec([None], tf.string)]
+        return tf.function(
+            lambda texts: self.split(unicode.decode_strings(texts)), signature, autograph=False
+        )
+
+    def split(self, text: Text, read_masks: bool = False) -> Tokens:
+        """The tokens of a batch. Special tokens in the text stay text, but for the mask if `read_masks`."""
+        traced = self._normalize(text.code_points, read_masks)
+        pieces = self.splitter.split(traced.code_points)
+        leads = tf.gather(traced.code_points, pieces.firsts)
+        ids = tf.where(leads >= _LITERAL, leads - _LITERAL, pieces.ids)
+        firsts, lasts = tf.gather(traced.firsts, pieces.firsts), tf.gather(traced.lasts, pieces.lasts)
+        return Tokens(
+            tf.where(tf.equal(leads, END), -1, ids),
+            tf.gather(text.positions, firsts),
+            tf.gather(text.positions, lasts) + 1,
+            pieces.begins_word,
+            *_row_spans(tf.gather(text.rows, firsts), text),
+            text.clipped,
+        )
+
+    def split_words(self, text: Text) -> Tokens:
+        """As `split`, where the caller chose the words, and END closes each. A token's span is its word's.
+
+        A word with nothing to read in it, such as U+200B, gets an [UNK], so that it still has a tag.
+        """
+        closes = tf.equal(text.code_points, END)
+        word_starts = tf.gather(text.positions, flat.indices(flat.previous(closes, True)))
+        word_ends = tf.gather(text.positions, flat.indices(closes))
+        tokens = self.split(
+            _with_space_before_words(text) if self.vocabulary.algorithm == "byte_bpe" else text
+        )
+
+        closes_word = tokens.ids < 0
+        begins_word = flat.previous(closes_word, True)
+        words = tf.cumsum(flat.integers(closes_word), exclusive=True)
+        rows = tf.gather(tf.gather(text.rows, flat.indices(closes)), words)
+        # Only a text's last END stays a closing token. That of an empty word becomes [UNK], and the rest go.
+        is_last = tf.not_equal(rows, flat.following(rows, -1))
+        owners, ranks = flat.expand(flat.integers(~closes_word | begins_word) + flat.integers(is_last))
+        is_closing = tf.gather(is_last, owners) & tf.not_equal(owners, flat.following(owners, -1))
+        ids = tf.where(closes_word, self.vocabulary.ids[self.vocabulary.unknown], tokens.ids)
+        words = tf.gather(words, owners)
+        return Tokens(
+            tf.where(is_closing, -1, tf.gather(ids, owners)),
+            tf.gather(word_starts, words),
+            tf.gather(word_ends, words),
+            tf.gather(begins_word, owners) & tf.equal(ranks, 0),
+            *_row_spans(tf.gather(rows, owners), text),
+            text.clipped,
+        )
+
+    def split_characters(self, text: Text) -> Tokens:
+        """`split_words` with each character but white space as a word, as in Chinese tagging data."""
+        is_end = tf.equal(text.code_points, END)
+        is_visible = ~is_end & tf.not_equal(characters.kinds()(text.code_points), characters.SPACE)
+        is_blank = (
+            tf.math.unsorted_segment_max(flat.integers(is_visible), text.rows, tf.size(text.clipped)) < 1
+        )
+        counts = 2 * flat.integers(is_visible) + flat.integers(is_end & tf.gather(is_blank, text.rows))
+        sources, ranks = flat.expand(counts)
+        spread = text.take(sources)
+        tokens = self.split_words(
+            spread._replace(
+                code_points=tf.where(ranks > 0, END, spread.code_points), positions=spread.positions + ranks
+            )
+        )
+        return tokens._replace(counts=tf.where(is_blank, 0, tokens.counts))
+
+    def _normalize(self, code_points: tf.Tensor, read_masks: bool) -> _Traced:
+        index = tf.range(tf.size(code_points))
+        traced = _Traced(code_points, index, index)
+        if read_masks:
+            traced = _replace_literals(traced, self._mask, _LITERAL)
+        if self.vocabulary.algorithm == "sentencepiece" and self.vocabulary.lowercase:
+            traced = _replace_literals(traced, _albert_quotes(), 0)
+        if self._normalizer:
+            code_points, sources = self._normalizer(traced.code_points)
+            traced = _Traced(code_points, tf.gather(traced.firsts, sources), tf.gather(traced.lasts, sources))
+        return _replace_literals(traced, self._added, _LITERAL) if self._added else traced
+
+    @functools.cached_property
+    def _mask(self) -> trie.Trie:
+        mask = self.vocabulary.mask  # It takes in the space before it, which RoBERTa would make a token.
+        return trie.Trie(dict.fromkeys((mask, f" {mask}"), self.vocabulary.ids[mask]))
+
+    def _spellings_of_added(self) -> Mapping[str, int]:
+        spellings = added = self.vocabulary.added
+        if self._normalizer:
+            with tf.init_scope():
+                code_points, _ = self._normalizer(unicode.decode_strings(to_strings(added)).code_points)
+                texts = np.split(code_points.numpy(), np.flatnonzero(code_points.numpy() == END) + 1)[:-1]
+            spellings = tuple("".join(map(chr, text[:-1])) for text in texts)
+        return {s: self.vocabulary.ids[token] for s, token in zip(spellings, added, strict=True) if s}
+
+
+def to_strings(texts: Any) -> tf.Tensor:
+    """string[batch]. A lone surrogate, which UTF-8 cannot hold, becomes one U+FFFD, so offsets still hold."""
+    if tf.is_tensor(texts):
+        return tf.reshape(texts, [-1])
+    texts = [texts] if isinstance(texts, str | bytes) else list(texts)
+    for index, text in enumerate(texts):
+        if not isinstance(text, str | bytes):
+            raise InputError(
+                f"Text {index + 1} is a {type(text).__name__}, not a string. Convert it or leave it out."
+            )
+    return tf.constant([_SURROGATE.sub("\ufffd", t) if isinstance(t, str) else t for t in texts], tf.string)
+
+
+def _normalizer_of(vocabulary: Vocabulary) -> characters.Normalizer | None:
+    if vocabulary.algorithm != "wordpiece":
+        return characters.normalizer("albert") if vocabulary.lowercase else None
+    strips = vocabulary.lowercase if vocabulary.strip_accents is None else vocabulary.strip_accents
+    return characters.normalizer(("lowercase" if vocabulary.lowercase else "cased") + "_stripped" * strips)
+
+
+@functools.cache
+def _albert_quotes() -> trie.Trie:
+    return trie.Trie(dict.fromkeys(("``", "''"), ord('"')))
+
+
+def _replace_literals(traced: _Traced, literals: trie.Trie, shift: int) -> _Traced:
+    """Replaces each key of `literals`, leftmost and longest first, by the one code point `shift` + its value."""
+    shape = tf.shape(traced.code_points)
+    roots, room = tf.fill(shape, literals.nodes[""]), tf.fill(shape, _LONGEST_TEXT)
+    values, lengths = literals.longest_matches(traced.code_points, roots, room)
+    steps = tf.maximum(lengths, 1)
+    kept = flat.indices(
+        trie.follow(flat.previous(tf.equal(traced.code_points, END), True), steps, _LONGEST_TEXT)
+    )
+    return _Traced(
+        tf.gather(tf.where(lengths > 0, values + shift, traced.code_points), kept),
+        tf.gather(traced.firsts, kept),
+        tf.gather(traced.lasts, kept + tf.gather(steps, kept) - 1),
+    )
+
+
+def _with_space_before_words(text: Text) -> Text:
+    """Byte-level BPE knows the start of a word by the space before it. A text's first word has none."""
+    needs_space = flat.previous(tf.equal(text.code_points, END), False) & (text.positions > 0)
+    sources, _ = flat.expand(1 + flat.integers(needs_space))
+    spread = text.take(sources)
+    return spread._replace(
+        code_points=tf.where(tf.equal(sources, flat.following(sources, -1)), 32, spread.code_points)
+    )
+
+
+def _row_spans(rows: tf.Tensor, text: Text) -> tuple[tf.Tensor, tf.Tensor]:
+    """Where each text's tokens start, and how many there are without the closing one."""
+    sizes = tf.math.unsorted_segment_sum(tf.fill(tf.shape(rows), 1), rows, tf.size(text.clipped))
+    return tf.cumsum(sizes, exclusive=True), sizes - 1

@@ -1,0 +1,120 @@
+"""A batch of texts as code points, and the two ways there from UTF-8."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from bert_keras.text import flat
+
+END = 0x110000  # One past Unicode. It closes every text, so that no tensor is ever empty.
+REPLACEMENT = 0xFFFD
+LINE_FEED = 10  # Parts the items of a list, such as a sentence's words, within one text.
+
+
+class Text(NamedTuple):
+    code_points: tf.Tensor  # [characters], all texts end to end
+    rows: tf.Tensor  # [characters], which text each belongs to
+    positions: tf.Tensor  # [characters], its offset in the caller's own string
+    clipped: tf.Tensor  # [batch], whether the string was too long to be read whole
+
+    def take(self, index: tf.Tensor) -> "Text":
+        return Text(*(tf.gather(values, index) for values in self[:3]), self.clipped)
+
+    def lengths(self) -> tf.Tensor:
+        return tf.math.unsorted_segment_max(self.positions, self.rows, tf.size(self.clipped))
+
+    def with_items_closed(self) -> "Text":
+        """Ends a text at each line feed too, so that no token spans two items of a list."""
+        return self._replace(
+            code_points=tf.where(tf.equal(self.code_points, LINE_FEED), END, self.code_points)
+        )
+
+
+def split_items(text: Text, limit: int) -> tuple[Text, tf.Tensor]:
+    """Makes each list's first `limit` items texts of their own. Also returns the list that each came from."""
+    closed = text.with_items_closed()
+    items = tf.cumsum(flat.integers(tf.equal(closed.code_points, END)), exclusive=True)
+    ranks = items - tf.gather(
+        tf.math.unsorted_segment_min(items, text.rows, tf.size(text.clipped)), text.rows
+    )
+    has_more = tf.math.unsorted_segment_max(ranks, text.rows, tf.size(text.clipped)) >= limit
+    kept = closed.take(flat.indices(ranks < limit))
+    closes = tf.equal(kept.code_points, END)
+    lists = tf.gather(kept.rows, flat.indices(closes))
+    rows = tf.cumsum(flat.integers(closes), exclusive=True)
+    return kept._replace(rows=rows, clipped=tf.gather(text.clipped | has_more, lists)), lists
+
+
+def decode_strings(strings: tf.Tensor, max_bytes: int | None = None) -> Text:
+    """string[batch]. What is not UTF-8 becomes U+FFFD, as with Python's errors="replace"."""
+    clipped = tf.fill(tf.shape(strings), False)
+    if max_bytes:
+        clipped = tf.strings.length(strings) > max_bytes
+        strings = tf.strings.substr(strings, 0, max_bytes)
+    decoded = tf.raw_ops.UnicodeDecode(input=strings + " ", input_encoding="UTF-8", Tsplits=tf.int32)
+    splits = decoded.row_splits
+    rows, positions = flat.expand(splits[1:] - splits[:-1])
+    is_last = tf.equal(flat.following(positions, 0), 0)
+    return Text(tf.where(is_last, END, decoded.char_values), rows, positions, clipped)
+
+
+def encode_spans(code_points: tf.Tensor, starts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """string[spans]: the UTF-8 of `counts[i]` code points from `starts[i]` on."""
+    spans = tf.ragged.range(starts, starts + counts, row_splits_dtype=tf.int32)
+    return tf.raw_ops.UnicodeEncode(
+        input_values=tf.gather(code_points, spans.values),
+        input_splits=spans.row_splits,
+        output_encoding="UTF-8",
+    )
+
+
+def byte_lengths(code_points: tf.Tensor) -> tf.Tensor:
+    return 1 + sum(flat.integers(code_points >= limit) for limit in (0x80, 0x800, 0x10000))
+
+
+def index_at_byte(code_points: tf.Tensor, origins: tf.Tensor, byte_offsets: tf.Tensor) -> tf.Tensor:
+    """The index of the code point that lies `byte_offsets` bytes of UTF-8 after the one at `origins`."""
+    lengths = byte_lengths(code_points)
+    targets = tf.gather(tf.cumsum(lengths, exclusive=True), origins) + tf.cast(byte_offsets, tf.int32)
+    return flat.take(flat.expand(lengths)[0], targets)
+
+
+def decode_bytes(utf8: tf.Tensor, max_bytes: int) -> tuple[Text, tf.Tensor]:
+    """`decode_strings` for one text as uint8[n], in TFLite's builtin ops. Also each character's byte offset."""
+    padded = tf.concat([tf.cast(utf8, tf.int32), [0, 0, 0, 0]], 0)
+    size = tf.minimum(tf.size(padded) - 4, max_bytes)
+    index = tf.range(size + 1)  # One more, for END.
+    lead, second, third, fourth = (
+        tf.where(index + k < size, tf.gather(padded, index + k), 0) for k in range(4)
+    )
+
+    def within(values: tf.Tensor, lowest: tf.Tensor | int, highest: tf.Tensor | int) -> tf.Tensor:
+        return (values >= lowest) & (values <= highest)
+
+    # How many bytes each lead byte promises after it, and how many of them are really there.
+    promised = tf.where(
+        within(lead, 0xC2, 0xF4), 1 + flat.integers(lead >= 0xE0) + flat.integers(lead >= 0xF0), 0
+    )
+    # Narrower ranges for the second byte rule out overlong forms, surrogates and what lies past U+10FFFF.
+    lowest = tf.where(tf.equal(lead, 0xE0), 0xA0, tf.where(tf.equal(lead, 0xF0), 0x90, 0x80))
+    highest = tf.where(tf.equal(lead, 0xED), 0x9F, tf.where(tf.equal(lead, 0xF4), 0x8F, 0xBF))
+    has_second = (promised >= 1) & within(second, lowest, highest)
+    has_third = has_second & (promised >= 2) & within(third, 0x80, 0xBF)
+    has_fourth = has_third & (promised >= 3) & within(fourth, 0x80, 0xBF)
+    found = flat.integers(has_second) + flat.integers(has_third) + flat.integers(has_fourth)
+
+    value = lead - tf.gather([0, 0xC0, 0xE0, 0xF0], promised)
+    for present, byte in ((has_second, second), (has_third, third), (has_fourth, fourth)):
+        value = tf.where(present, value * 64 + byte - 0x80, value)
+    is_valid = (lead < 0x80) | ((promised > 0) & tf.equal(found, promised))
+    value = tf.where(index < size, tf.where(is_valid, value, REPLACEMENT), END)
+
+    absorbed = tf.fill(tf.shape(index), False)
+    for distance in (1, 2, 3):
+        found = flat.previous(found, 0)
+        absorbed |= found >= distance
+    offsets = flat.indices(~absorbed)
+    clipped = tf.reshape(tf.size(padded) - 4 > max_bytes, [1])
+    return Text(
+        tf.gather(value, offsets), tf.fill(tf.shape(offsets), 0), tf.range(tf.size(offsets)), clipped
+    ), offsets

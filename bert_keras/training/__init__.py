@@ -1,0 +1,1 @@
+"""What pretraining and fine-tuning share: optimizer, training step, checkpoints and logs."""

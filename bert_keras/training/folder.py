@@ -1,0 +1,100 @@
+"""A training run's folder: its settings, its checkpoints and its logs."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from bert_keras import storage
+from bert_keras.checkpoints import native, tensor_files
+from bert_keras.errors import InputError, quote
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """Every worker reads it. Only the chief writes."""
+
+    def __init__(self, path: Path, is_chief: bool) -> None:
+        self.path, self.is_chief = path, is_chief
+        self.checkpoints = path / "checkpoints"
+        self.logs = path / "logs"
+
+    def claim(self, settings: dict[str, Any]) -> None:
+        """Records the settings. Once a run has something to lose, they have to stay the same."""
+        marker = self.path / native.RUN_MARKER
+        settings = json.loads(json.dumps(settings))
+        if self.latest() or (self.path / native.MANIFEST).exists():
+            stored = storage.read_json(marker)
+            storage.check_format_version(marker, stored, FORMAT_VERSION)
+            for name, before in stored["settings"].items():
+                if settings.get(name) != before:
+                    raise InputError(
+                        f"{self.path} holds a run whose {name} was {quote(before)}, and now it is "
+                        f"{quote(settings.get(name))}. Put it back to resume that run, or choose a new output folder."
+                    )
+        elif self.is_chief:
+            storage.remove(self.logs)
+            with storage.staged(marker) as aside:
+                storage.write_json(aside, {"format_version": FORMAT_VERSION, "settings": settings})
+
+    def latest(self) -> Path | None:
+        return max(self.checkpoints.glob("step-*"), default=None)
+
+    def save(self, step: int, variables: Sequence[keras.Variable], notes: dict[str, Any]) -> None:
+        """The new checkpoint is whole on disk before the one before it goes."""
+        target = self.checkpoints / f"step-{step:09d}"
+        if not self.is_chief or target.exists():
+            return
+        with storage.staged(target) as aside:
+            aside.mkdir()
+            write_variables(aside / "variables.safetensors", variables)
+            storage.write_json(
+                aside / "state.json", {"format_version": FORMAT_VERSION, "step": step, "notes": notes}
+            )
+        for older in sorted(self.checkpoints.glob("step-*"))[:-1]:
+            storage.remove(older)
+
+    def restore(self, variables: Sequence[keras.Variable]) -> tuple[int, dict[str, Any]]:
+        """The step and notes of the last checkpoint, having loaded its variables."""
+        if not (latest := self.latest()):
+            return 0, {}
+        state = storage.read_json(latest / "state.json")
+        storage.check_format_version(latest, state, FORMAT_VERSION)
+        read_variables(latest / "variables.safetensors", variables)
+        return state["step"], state["notes"]
+
+
+@contextlib.contextmanager
+def opened(output: storage.PathLike | None, is_chief: bool) -> Iterator[RunFolder]:
+    """Holds the folder for this run alone. With no `output`, it is a temporary one."""
+    with contextlib.ExitStack() as stack:
+        path = Path(output or stack.enter_context(tempfile.TemporaryDirectory())).expanduser()
+        if is_chief:
+            storage.check_ours(path, native.RUN_MARKER)
+            stack.enter_context(storage.locked(path))
+            for leftover in [
+                *path.glob(f"{storage.PARTIAL}*"),
+                *path.glob(f"checkpoints/{storage.PARTIAL}*"),
+            ]:
+                storage.remove(leftover)
+        yield RunFolder(path, is_chief)
+
+
+def write_variables(path: Path, variables: Sequence[keras.Variable]) -> None:
+    tensor_files.write_safetensors(path, {str(index): v.numpy() for index, v in enumerate(variables)})
+
+
+def read_variables(path: Path, variables: Sequence[keras.Variable]) -> None:
+    stored = tensor_files.read_safetensors(path)
+    if len(stored) != len(variables):
+        raise InputError(
+            f"{path} holds {len(stored)} variables, and this run has {len(variables)}. "
+            "It is another run's checkpoint: choose a new output folder."
+        )
+    for index, variable in enumerate(variables):
+        variable.assign(stored[str(index)]())

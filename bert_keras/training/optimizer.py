@@ -1,0 +1,120 @@
+"""BERT's optimizer: Adam with decoupled weight decay, a global-norm clip, and warm-up then linear decay."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from bert_keras.errors import check_range
+
+
+def create_optimizer(
+    learning_rate: float = 1e-4,
+    steps: int = 10_000,
+    *,
+    warmup: float = 0.1,
+    weight_decay: float = 0.01,
+    bias_correction: bool = True,
+) -> keras.optimizers.Optimizer:
+    """The rate rises over the first `warmup` share of `steps`, and falls to zero at their end.
+
+    Google's own optimizer has no `bias_correction`; the published PyTorch scores have it.
+    """
+    check_range("learning_rate", learning_rate, 0)
+    check_range("steps", steps, 1)
+    check_range("warmup", warmup, 0, 1)
+    check_range("weight_decay", weight_decay, 0)
+    schedule = WarmupThenLinearDecay(learning_rate, steps, int(warmup * steps))
+    return BertAdamW(schedule, weight_decay=weight_decay, bias_correction=bias_correction)
+
+
+@keras.saving.register_keras_serializable("bert_keras")
+class WarmupThenLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, peak: float, steps: int, warmup_steps: int) -> None:
+        self.peak, self.steps, self.warmup_steps = peak, steps, warmup_steps
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        rising = (step + 1) / max(self.warmup_steps, 1)
+        falling = (self.steps - step) / max(self.steps - self.warmup_steps, 1)
+        return self.peak * tf.maximum(tf.minimum(tf.minimum(rising, falling), 1.0), 0.0)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak": self.peak, "steps": self.steps, "warmup_steps": self.warmup_steps}
+
+
+@keras.saving.register_keras_serializable("bert_keras")
+class BertAdamW(keras.optimizers.Optimizer):
+    """Differs from `keras.optimizers.AdamW` in three ways.
+
+    It updates each weight with one fused kernel. It clips after the replicas' gradients are summed, so that
+    several devices match one. And it spares biases and norms from decay by their shape, not by a name pattern.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 1e-4,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-6,
+        bias_correction: bool = True,
+        weight_decay: float = 0.01,
+        global_clipnorm: float | None = 1.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay=weight_decay, global_clipnorm=global_clipnorm, **options)
+        self.beta_1, self.beta_2, self.epsilon, self.bias_correction = (
+            beta_1,
+            beta_2,
+            epsilon,
+            bias_correction,
+        )
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self.targets = tuple(variables)
+        self.means, self.squares = self.add_optimizer_variables(variables, ["mean", "square"])
+        self.gradient_norm = self.add_variable((), name="gradient_norm", aggregation="only_first_replica")
+
+    def apply(
+        self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable] | None = None
+    ) -> None:
+        if not self.built:
+            self.build(trainable_variables or [])
+        pairs = zip(grads, self.targets if trainable_variables is None else trainable_variables, strict=True)
+        gradients, variables = zip(
+            *((tf.convert_to_tensor(g), v) for g, v in pairs if g is not None), strict=True
+        )
+        gradients = tf.distribute.get_replica_context().all_reduce("sum", list(gradients))
+        norm = tf.linalg.global_norm(gradients)
+        scale = self.global_clipnorm / tf.maximum(norm, self.global_clipnorm) if self.global_clipnorm else 1.0
+
+        rate = tf.convert_to_tensor(self.learning_rate)
+        step = tf.cast(self.iterations + 1, tf.float32)
+        # Powers of zero turn the kernel's bias correction off.
+        powers = [beta**step if self.bias_correction else 0.0 for beta in (self.beta_1, self.beta_2)]
+        epsilon = self.epsilon * tf.sqrt(1 - powers[1])  # The kernel adds it before correcting.
+        slots = {id(target): index for index, target in enumerate(self.targets)}
+        for gradient, variable in zip(gradients, variables, strict=True):
+            # Each replica updates its own copy, all with the same gradient.
+            weight, mean, square = (
+                v.value.handle
+                for v in (variable, self.means[slots[id(variable)]], self.squares[slots[id(variable)]])
+            )
+            if self.weight_decay and len(variable.shape) > 1:
+                tf.raw_ops.AssignSubVariableOp(
+                    resource=weight, value=variable.value * (rate * self.weight_decay)
+                )
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight, m=mean, v=square, beta1_power=powers[0], beta2_power=powers[1], lr=rate,
+                beta1=self.beta_1, beta2=self.beta_2, epsilon=epsilon, grad=gradient * scale,
+            )  # fmt: skip
+        self.gradient_norm.assign(norm)
+        self.iterations.assign_add(1)
+
+    def get_config(self) -> dict[str, Any]:
+        own = ("beta_1", "beta_2", "epsilon", "bias_correction")
+        return super().get_config() | {name: getattr(self, name) for name in own}

@@ -1,0 +1,124 @@
+"""The settings that every training run has, and what they mean for devices and precision."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from bert_keras import official_configs
+from bert_keras.errors import InputError, check_choice, check_range
+
+_POLICIES = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
+_STRATEGIES = ("default", "mirrored", "multi_worker", "tpu")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    learning_rate: float | None = None
+    batch_size: int = 32  # Over all devices and accumulation steps.
+    warmup: float = 0.1
+    weight_decay: float = 0.01
+    bias_correction: bool = True
+    seed: int = 0
+    precision: str = "float32"
+    # The rest may change when a run is resumed.
+    accumulation_steps: int = 1
+    strategy: str = "default"
+    checkpoint_every: int = 1000
+    profile: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, _POLICIES)
+        check_choice("strategy", self.strategy, _STRATEGIES)
+        check_range("seed", self.seed, 0, 2**32 - 1)
+        check_range("warmup", self.warmup, 0, 1)
+        check_range("learning_rate", self.learning_rate or 0, 0)
+        for name in ("batch_size", "accumulation_steps", "checkpoint_every"):
+            check_range(name, getattr(self, name), 1)
+
+    @classmethod
+    def from_recipe(cls, command: str, options: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """The recipe that `options` names, overruled by the other options; and those that are not ours."""
+        given = {name: value for name, value in options.items() if value is not None}
+        recipes, recipe = official_configs.recipes(command), given.pop("recipe", "default")
+        check_choice("recipe", recipe, recipes)
+        merged = recipes[recipe] | given
+        ours = {
+            field.name: merged.pop(field.name) for field in dataclasses.fields(cls) if field.name in merged
+        }
+        return cls(**ours), merged
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the result."""
+        free = ("accumulation_steps", "strategy", "checkpoint_every", "profile")
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in free}
+
+    def make_strategy(self) -> tf.distribute.Strategy:
+        """Call this before any other TensorFlow work: workers can only find each other at the start."""
+        if self.strategy == "mirrored":
+            return tf.distribute.MirroredStrategy()
+        if self.strategy == "multi_worker":
+            return _multi_worker()
+        return _tpu() if self.strategy == "tpu" else tf.distribute.get_strategy()
+
+    @contextlib.contextmanager
+    def building(self, strategy: tf.distribute.Strategy) -> Iterator[None]:
+        """Layers made in here get this run's devices, precision and seed."""
+        replicas = strategy.num_replicas_in_sync
+        if self.batch_size % replicas:
+            raise InputError(
+                f"batch_size is {self.batch_size}, which {replicas} devices cannot share. Use a multiple."
+            )
+        keras.utils.set_random_seed(self.seed)
+        with dtype_policy(_POLICIES[self.precision]), strategy.scope():
+            yield
+
+
+@contextlib.contextmanager
+def dtype_policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def has_accelerator() -> bool:
+    """Accelerators run XLA, which compiles once for each shape, so they get rows of one fixed length."""
+    return any(tf.config.list_physical_devices(kind) for kind in ("GPU", "TPU"))
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    resolver = getattr(strategy, "cluster_resolver", None)
+    if resolver is None or not resolver.task_type:
+        return True
+    leader = "chief" if "chief" in resolver.cluster_spec().jobs else "worker"
+    return (resolver.task_type, resolver.task_id) == (leader, 0)
+
+
+def _multi_worker() -> tf.distribute.Strategy:
+    try:
+        described = json.loads(os.environ["TF_CONFIG"])
+        described["cluster"][described["task"]["type"]][described["task"]["index"]]
+    except (KeyError, ValueError, TypeError, IndexError):
+        raise InputError(
+            "--strategy multi_worker needs TF_CONFIG to name the cluster and this worker, and it does not. Set it as in "
+            '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from None
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def _tpu() -> tf.distribute.Strategy:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(os.environ.get("TPU_NAME", "local"))
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (tf.errors.OpError, ValueError, RuntimeError) as error:
+        raise InputError("--strategy tpu found no TPU. Run on a TPU VM, or set TPU_NAME.") from error
+    return tf.distribute.TPUStrategy(resolver)

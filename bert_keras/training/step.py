@@ -1,0 +1,128 @@
+"""The training step of every model here: weighted losses, normalized over the whole global batch."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from bert_keras.errors import check_range
+from bert_keras.reporting import log
+
+Tensors = dict[str, tf.Tensor]
+
+
+class SelfScoringModel(keras.Model):
+    """A model that knows its own losses, so `compile` needs an optimizer and nothing else.
+
+    A subclass gives `measure`. Each measure is averaged with the weights that `weight_keys` names among the
+    targets, and those whose names end in "loss" are summed and minimized.
+    """
+
+    def __init__(self, weight_keys: dict[str, str], **options: Any) -> None:
+        super().__init__(**options)
+        self.weight_keys = dict(weight_keys)
+        self.accumulation_steps = 1
+        self.means = [keras.metrics.Mean(name=name) for name in weight_keys]
+
+    def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
+        """Losses and scores, each shaped as its weights are."""
+        raise TypeError(f"{type(self).__name__} must define measure().")
+
+    def compile(self, optimizer: Any = "adamw", *, accumulation_steps: int = 1, **options: Any) -> None:
+        """With `accumulation_steps`, a batch runs in that many parts: the same update in less memory."""
+        check_range("accumulation_steps", accumulation_steps, 1)
+        if any([options.pop(name, None) for name in ("loss", "metrics", "weighted_metrics")]):  # noqa: C419
+            log.warning(
+                "%s has its own loss and metrics, so those given to compile() are not used.", self.name
+            )
+        self.accumulation_steps = accumulation_steps
+        super().compile(optimizer=optimizer, **options)
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return list(self.means)
+
+    def train_step(self, data: tuple[Tensors, Tensors]) -> Tensors:
+        return self._report(self.learn(*data))
+
+    def test_step(self, data: tuple[Tensors, Tensors]) -> Tensors:
+        return self._report(self.assess(*data))
+
+    def learn(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
+        """One update. Returns each measure's mean over the global batch, and its weight."""
+        totals = self._total_weights(targets)
+        differentiate = self._gradients if self.accumulation_steps == 1 else self._accumulate
+        if (
+            self.jit_compile
+        ):  # Around the heavy part alone, since replicas cannot wait for each other under XLA.
+            differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
+        gradients, shares = differentiate(inputs, targets, totals)
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer) and tf.distribute.has_strategy():
+            # Zero, or NaN on every replica if one overflowed, so that all skip the step together.
+            gradients[-1] += _across_replicas(0 * tf.linalg.global_norm(gradients))
+        self.optimizer.apply(gradients, self.trainable_weights)
+        return {name: (share, totals[name]) for name, share in _across_replicas(shares).items()}
+
+    def assess(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
+        totals = self._total_weights(targets)
+        shares = _across_replicas(self._shares(inputs, targets, totals, training=False))
+        return {name: (share, totals[name]) for name, share in shares.items()}
+
+    def _total_weights(self, targets: Tensors) -> Tensors:
+        return _across_replicas({name: tf.reduce_sum(targets[key]) for name, key in self.weight_keys.items()})
+
+    def _shares(self, inputs: Tensors, targets: Tensors, totals: Tensors, training: bool) -> Tensors:
+        """What these rows add to each mean. Shares of replicas and of accumulation steps simply sum."""
+        return {
+            name: tf.math.divide_no_nan(tf.reduce_sum(values * targets[self.weight_keys[name]]), totals[name])
+            for name, values in self.measure(inputs, targets, training).items()
+        }
+
+    def _gradients(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
+        with tf.GradientTape() as tape:
+            shares = self._shares(inputs, targets, totals, training=True)
+            parts = tf.distribute.get_replica_context().num_replicas_in_sync * self.accumulation_steps
+            loss = self.optimizer.scale_loss(total_loss(shares) + sum(self.losses) / parts)
+        return tape.gradient(loss, self.trainable_weights, unconnected_gradients="zero"), shares
+
+    def _accumulate(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
+        size = tf.shape(inputs["token_ids"])[0]
+        part_size = (size + self.accumulation_steps - 1) // self.accumulation_steps
+
+        def add_part(part: tf.Tensor, sums: Any) -> tuple[tf.Tensor, Any]:
+            rows = part * part_size + tf.range(part_size)
+            x, y = tf.nest.map_structure(
+                lambda t: tf.gather(t, tf.minimum(rows, size - 1)), (inputs, targets)
+            )
+            for key in set(self.weight_keys.values()):  # Rows that only fill the last part count for nothing.
+                y[key] = tf.transpose(tf.transpose(y[key]) * tf.cast(rows < size, tf.float32))
+            return part + 1, tf.nest.map_structure(tf.add, sums, self._gradients(x, y, totals))
+
+        zeros = [tf.zeros(weight.shape) for weight in self.trainable_weights], dict.fromkeys(totals, 0.0)
+        return tf.while_loop(
+            lambda part, _: part < self.accumulation_steps, add_part, (0, zeros), parallel_iterations=1
+        )[1]
+
+    def _report(self, measures: dict[str, tuple[tf.Tensor, tf.Tensor]]) -> Tensors:
+        for mean in self.means:
+            mean.update_state(*measures[mean.name])
+        results = {mean.name: mean.result() for mean in self.means}
+        return results | {"loss": total_loss(results)}
+
+
+def total_loss(measures: dict[str, Any]) -> Any:
+    return sum(value for name, value in measures.items() if name.endswith("loss"))
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+def is_correct(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    # Comparing with the maximum is several times faster than argmax over a whole vocabulary.
+    gold = tf.gather(logits, labels, batch_dims=labels.shape.rank)
+    return tf.cast(gold >= tf.reduce_max(logits, axis=-1), tf.float32)
+
+
+def _across_replicas(values: Any) -> Any:
+    return tf.distribute.get_replica_context().all_reduce("sum", values)

@@ -1,0 +1,210 @@
+"""The loop that pretraining and fine-tuning share: steps, logs, checkpoints, signals and resuming.
+
+A batch is a function of its step number, so a resumed run needs no data position and replays nothing.
+"""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.errors import InputError
+from bert_keras.reporting import log, progress
+from bert_keras.training.board import Board
+from bert_keras.training.folder import RunFolder
+from bert_keras.training.optimizer import create_optimizer
+from bert_keras.training.settings import RunSettings, has_accelerator
+from bert_keras.training.step import SelfScoringModel, total_loss
+
+Arrays = dict[str, np.ndarray]
+Batch = tuple[Arrays, Arrays]
+_PROFILED_STEPS = (3, 8)  # Counted from this process's first step, which includes tracing.
+
+
+class Phase(NamedTuple):
+    end: int  # The step at which it is over.
+    batch: Callable[[int, slice], Batch]  # From a step, and which of that global batch's rows are wanted.
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the run, after a checkpoint was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: SelfScoringModel,
+        settings: RunSettings,
+        phases: Sequence[Phase],
+        folder: RunFolder,
+        rate: float,
+    ) -> None:
+        self.model, self.settings, self.phases, self.folder = model, settings, phases, folder
+        self.steps = phases[-1].end
+        self.board = Board(folder.logs if folder.is_chief else None)
+        self._strategy = model.distribute_strategy
+        with self._strategy.scope():
+            self._adam = create_optimizer(
+                rate, self.steps, warmup=settings.warmup, weight_decay=settings.weight_decay,
+                bias_correction=settings.bias_correction,
+            )  # fmt: skip
+            model.compile(
+                self._adam, accumulation_steps=settings.accumulation_steps, jit_compile=has_accelerator()
+            )
+            model.optimizer.build(model.trainable_weights)
+        # Weights, then the random state of dropout, then the optimizer's. Metrics carry nothing over.
+        random_state = [v for v in model.variables if v.name == "seed_generator_state"]
+        self._state = [*model.weights, *random_state, *model.optimizer.variables]
+        self.step, self.notes = folder.restore(self._state)  # `notes` is the caller's, and is saved too.
+        if self.step:
+            log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
+
+    def run(self, review: Callable[[int], None], review_every: int) -> None:
+        """Trains to the last step. `review` is called every `review_every` steps, and after the last."""
+        log_every = min(max(self.steps // 100, 1), 50)
+        window: list[dict[str, float]] = []
+        with (
+            _noting_signals() as signals,
+            progress("Training", total=self.steps, initial=self.step, unit="step") as bar,
+        ):
+            for measures in self._steps(signals):
+                self.step += 1
+                self._check_finite(total_loss(measures))
+                window.append(measures)
+                bar.update()
+                is_last, stop = self.step == self.steps, int(measures["signal"])
+                if self.step % log_every == 0 or is_last:
+                    bar.set_postfix(loss=f"{self._log(window):.3f}", refresh=False)
+                    window.clear()
+                if self.step % review_every == 0 or is_last:
+                    review(self.step)
+                if self.step % self.settings.checkpoint_every == 0 or is_last or stop:
+                    self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.model.weights))
+                    self.folder.save(self.step, self._state, self.notes)
+                if stop and not is_last:
+                    log.info(
+                        "Stopped, and saved step %d in %s. The same command resumes.",
+                        self.step,
+                        self.folder.path,
+                    )
+                    raise Stopped(signals[0] if signals else signal.SIGTERM)
+
+    def _steps(self, signals: list[int]) -> Iterator[dict[str, float]]:
+        first = self.step
+        profiler = contextlib.ExitStack()
+        with profiler:
+            for phase in self.phases:
+                if self.step >= phase.end:
+                    continue
+                batches, run_step = iter(self._distribute(phase)), self._step_function()
+                while self.step < phase.end:
+                    if (
+                        self.settings.profile
+                        and self.folder.is_chief
+                        and self.step - first == _PROFILED_STEPS[0]
+                    ):
+                        profiler.enter_context(
+                            tf.profiler.experimental.Profile(str(self.folder.logs / "train"))
+                        )
+                    if self.step - first == _PROFILED_STEPS[1]:
+                        profiler.close()
+                    started = time.perf_counter()
+                    with tf.profiler.experimental.Trace("train", step_num=self.step, _r=1):
+                        results = run_step(batches, tf.constant(float(bool(signals))))
+                        measures = {name: float(value) for name, value in results.items()}
+                    yield measures | {"seconds": time.perf_counter() - started}
+
+    def _step_function(self) -> Callable[..., dict[str, tf.Tensor]]:
+        def on_replica(batch: Any, has_signal: tf.Tensor) -> dict[str, tf.Tensor]:
+            rate = self._adam.learning_rate
+            measures = {name: mean for name, (mean, _) in self.model.learn(*batch).items()}
+            # Summing the signal makes all workers stop at the same step.
+            counts = {
+                "tokens": tf.cast(tf.reduce_sum(batch[0]["padding_mask"]), tf.float32),
+                "signal": has_signal,
+            }
+            summed = tf.distribute.get_replica_context().all_reduce("sum", counts)
+            return (
+                measures | summed | {"learning_rate": rate, "gradient_norm": self._adam.gradient_norm + 0.0}
+            )
+
+        @tf.function(autograph=False)
+        def step(batches: Any, has_signal: tf.Tensor) -> dict[str, tf.Tensor]:
+            results = self._strategy.run(on_replica, (next(batches), has_signal))
+            return self._strategy.experimental_local_results(results)[0]
+
+        return step
+
+    def _distribute(self, phase: Phase) -> Any:
+        def dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            size = context.get_per_replica_batch_size(self.settings.batch_size)
+            local = context.num_replicas_in_sync // context.num_input_pipelines
+            replicas = range(context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local)
+            steps = range(self.step, phase.end)
+            return as_dataset(
+                lambda: (
+                    phase.batch(step, slice(r * size, (r + 1) * size)) for step in steps for r in replicas
+                ),
+                phase.batch(self.step, slice(size)),
+            )
+
+        return self._strategy.distribute_datasets_from_function(dataset)
+
+    def _log(self, window: list[dict[str, float]]) -> float:
+        means = {name: float(np.mean([measures[name] for measures in window])) for name in window[0]}
+        del means["signal"]
+        means["tokens_per_second"] = means.pop("tokens") / means.pop("seconds")
+        means |= {"loss": total_loss(means), "learning_rate": window[-1]["learning_rate"]}
+        self.board.scalars("train", means, self.step)
+        return means["loss"]
+
+    def _check_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            kept = (
+                f"The last good checkpoint is {latest}."
+                if (latest := self.folder.latest())
+                else "Nothing was saved."
+            )
+            raise InputError(
+                f"Training diverged at step {self.step}: the loss or the weights are not finite. {kept} "
+                "Start again in a new folder with a lower --learning_rate, or a wider --precision."
+            )
+
+
+def as_dataset(batches: Callable[[], Iterator[Batch]], sample: Batch) -> tf.data.Dataset:
+    """`sample` gives the types. Its shapes are kept only where an accelerator needs them."""
+
+    def spec(array: np.ndarray) -> tf.TensorSpec:
+        return tf.TensorSpec(array.shape if has_accelerator() else [None] * array.ndim, array.dtype)
+
+    return tf.data.Dataset.from_generator(
+        batches, output_signature=tf.nest.map_structure(spec, sample)
+    ).prefetch(2)
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """SIGTERM and Ctrl-C are noted instead of obeyed, so that the step can end. A second one is obeyed."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
