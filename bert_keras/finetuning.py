@@ -17,7 +17,7 @@ from bert_keras.reporting import log
 from bert_keras.tasks import units
 from bert_keras.tasks.contract import Task
 from bert_keras.training import folder as run_folder
-from bert_keras.training.settings import RunSettings, dtype_policy, is_chief
+from bert_keras.training.settings import RunSettings, is_chief
 from bert_keras.training.trainer import Phase, Trainer
 
 _FEATURE_BASED_RATE = 1e-3  # With the encoder frozen there is nothing to spoil.
@@ -81,8 +81,7 @@ def finetune(
         review.restore_best()
 
         if settings.precision != "float32" or settings.strategy != "default":
-            with dtype_policy("float32"):  # The result is an ordinary model, however it was trained.
-                pipeline = Pipeline.from_checkpoint(pipeline.checkpoint(), pipeline.task, pipeline.tokenizer)
+            pipeline = pipeline.rebuilt()
         if output is not None and folder.is_chief:
             pipeline.save(output)
             log.info("To see the run: tensorboard --logdir %s", folder.logs)
@@ -135,7 +134,7 @@ class _Review:
         if not self._examples or not trainer.folder.is_chief:
             return
         pipeline.task = pipeline.task.tuned_on(self._examples, pipeline.predict_examples)
-        scores = pipeline.score(self._examples)
+        scores = pipeline.task.evaluate(self._examples, pipeline.predict_examples)
         self._show(scores, step)
         score = scores[pipeline.task.main_metric]
         if self._keeps_best and score < trainer.notes.get("score", -math.inf):

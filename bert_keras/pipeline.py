@@ -1,7 +1,6 @@
 """Tokenizer, network and task together. `run` is the one function that predicts, is scored and is exported."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,8 @@ from bert_keras.tasks.contract import Arrays, Task, Tensors
 from bert_keras.tasks.network import TaskNetwork, network_inputs
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.trainer import as_dataset
+from bert_keras.training.settings import dtype_policy
+from bert_keras.training.trainer import epoch_dataset
 
 _TOKENS_A_PASS = 4096  # Windows go through the network in parts of this size, which bounds memory.
 
@@ -48,7 +48,7 @@ class Pipeline(predictor.Predictor):
 
     @classmethod
     def from_checkpoint(
-        cls, checkpoint: Checkpoint, task: Task, tokenizer: Tokenizer | None = None
+        cls, checkpoint: Checkpoint, task: Task, tokenizer: Tokenizer | None = None, unpadded: bool = True
     ) -> "Pipeline":
         check_range(f"max_length for {checkpoint.source}", task.max_length, 8, checkpoint.config.max_length)
         if checkpoint.vocabulary == Vocabulary.placeholder(checkpoint.config.vocab_size):
@@ -56,7 +56,7 @@ class Pipeline(predictor.Predictor):
                 f"{checkpoint.source} has no vocabulary. Save it as a preset with its tokenizer, and pass that folder."
             )
         uses_pooler = task.reads == "first" and not task.layer_mix
-        network = TaskNetwork(BertEncoder.from_checkpoint(checkpoint, uses_pooler), task)
+        network = TaskNetwork(BertEncoder.from_checkpoint(checkpoint, uses_pooler, unpadded=unpadded), task)
         own_layers = network.own_layers()
         if not _head_fits(checkpoint, task):
             kept = {
@@ -142,13 +142,7 @@ class Pipeline(predictor.Predictor):
         # What the data shows, such as pairs or unanswerable questions, also holds for serving.
         self.task = self.network.task = self.task.adapted_to(examples)
         prepared = units.Units(self.task, examples, self.featurize, batch_size, seed)
-        epochs, steps = itertools.count(), prepared.steps_per_epoch
-
-        def epoch() -> Any:
-            first = next(epochs) * steps
-            return map(prepared.batch, range(first, first + steps))
-
-        return as_dataset(epoch, prepared.batch(0)).apply(tf.data.experimental.assert_cardinality(steps))
+        return epoch_dataset(prepared.batch, prepared.steps_per_epoch)
 
     def checkpoint(self) -> Checkpoint:
         named = self._other_heads | self.network.named_weights()
@@ -160,6 +154,13 @@ class Pipeline(predictor.Predictor):
             self.task.name,
             self.task.settings(),
         )
+
+    def rebuilt(self, unpadded: bool = True, **settings: Any) -> "Pipeline":
+        """A copy that computes in float32 on one device, however this one was made."""
+        with dtype_policy("float32"):
+            return self.from_checkpoint(
+                self.checkpoint(), dataclasses.replace(self.task, **settings), self.tokenizer, unpadded
+            )
 
     def save(self, folder: PathLike) -> None:
         """Writes a self-contained model folder, which `load` reads."""

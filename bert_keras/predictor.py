@@ -3,13 +3,14 @@
 import abc
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.data.examples import Example, ReadOptions
+from bert_keras.data.examples import ReadOptions
+from bert_keras.errors import check_range
 from bert_keras.reporting import log, progress
 from bert_keras.tasks import units
 from bert_keras.tasks.contract import Arrays, Prediction, Task
@@ -39,51 +40,40 @@ class Predictor(abc.ABC):
             return self.predict([inputs], **options)[0]
         return list(self.stream(inputs, **options))
 
-    def stream(self, data: Any, **options: Any) -> Iterator[Prediction]:
+    def stream(self, data: Any, batch_size: int | None = None, **options: Any) -> Iterator[Prediction]:
         """Predictions for a file or an iterable of any size, in order and in flat memory."""
         examples = units.stream_examples(self.task, data, False, ReadOptions(**options))
-        return self._predict_in_order(
-            examples,
-            total=None if isinstance(data, str | PurePath) or not hasattr(data, "__len__") else len(data),
-        )
+        return self._predict_in_order(examples, len(data) if isinstance(data, list) else None, batch_size)
 
-    def evaluate(self, data: Any, per_label: bool = False, **options: Any) -> dict[str, float]:
+    def evaluate(self, data: Any, per_label: bool = False, batch_size: int | None = None, **options: Any) -> dict[str, float]:
         """Scores on labelled data: a file, a list of dicts or a DataFrame.
 
         `options` are text_column, pair_column, label_column, encoding and separator.
+        Batches are sized by their tokens, and `batch_size` only caps them.
         """
-        scores = self.score(units.read_labelled(self.task, data, ReadOptions(**options)))
-        return {
-            name: s
-            for name, s in scores.items()
-            if isinstance(s, float | int) and (per_label or "/" not in name)
-        }
+        examples = units.read_labelled(self.task, data, ReadOptions(**options))
+        scores = self.task.evaluate(examples, lambda inputs: self.predict_examples(inputs, batch_size))
+        return {name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)}
 
-    def score(self, examples: Sequence[Example]) -> dict[str, Any]:
-        return self.task.evaluate(examples, self.predict_examples)
-
-    def predict_examples(self, examples: Sequence[dict[str, Any]]) -> list[Prediction]:
-        predictions = list(self._predict_in_order(examples, len(examples)))
+    def predict_examples(self, examples: Sequence[dict[str, Any]], batch_size: int | None = None) -> list[Prediction]:
+        predictions = list(self._predict_in_order(examples, len(examples), batch_size))
         if cut := sum(prediction["truncated"] for prediction in predictions):
             log.warning("%s of %s texts were truncated.", f"{cut:,}", f"{len(predictions):,}")
         return predictions
 
-    def _predict_in_order(
-        self, examples: Iterable[dict[str, Any]], total: int | None
-    ) -> Iterator[Prediction]:
+    def _predict_in_order(self, examples: Iterable[dict[str, Any]], total: int | None, batch_size: int | None) -> Iterator[Prediction]:
+        check_range("batch_size", 1 if batch_size is None else batch_size, 1)
         with progress("Predicting", total=total, unit=" texts", leave=False) as bar:
             for chunk in _chunks(examples):
                 predictions: dict[int, Prediction] = {}
-                for fields, indexes in self._batches(chunk):
-                    for index, answer in zip(
-                        indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True
-                    ):
+                for fields, indexes in self._batches(chunk, batch_size):
+                    for index, answer in zip(indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True):
                         presented = self.task.present(chunk[index], answer, self.vocabulary)
                         predictions[index] = presented | {"truncated": bool(answer["truncated"])}
                     bar.update(len(indexes))
                 yield from (predictions[index] for index in range(len(chunk)))
 
-    def _batches(self, chunk: Sequence[dict[str, Any]]) -> Iterator[tuple[tuple[str, ...], list[int]]]:
+    def _batches(self, chunk: Sequence[dict[str, Any]], batch_size: int | None) -> Iterator[tuple[tuple[str, ...], list[int]]]:
         """Inputs of like length run together, since attention still pays for padding."""
         forms = [self.task.fields_of(example) for example in chunk]
         sizes = [min(_size(e, f) // 4 + 2, self.task.max_tokens) for e, f in zip(chunk, forms, strict=True)]
@@ -91,7 +81,7 @@ class Predictor(abc.ABC):
         for fields, indexes in itertools.groupby(order, forms.__getitem__):
             batch: list[int] = []
             for index in indexes:
-                if batch and (len(batch) + 1) * sizes[index] > _TOKENS_A_BATCH:
+                if batch and ((len(batch) + 1) * sizes[index] > _TOKENS_A_BATCH or len(batch) == batch_size):
                     yield fields, batch
                     batch = []
                 batch.append(index)

@@ -26,6 +26,11 @@ def architectures() -> dict[str, dict[str, Any]]:
     return named | {name: published["common"] | fields for name, fields in small.items()}
 
 
+def vocabulary_of_size(size: int) -> str | None:
+    """The hub model that has the published vocabulary of this size."""
+    return _read("architectures.json")["vocabularies"].get(str(size))
+
+
 def recipes(command: str) -> dict[str, dict[str, Any]]:
     """Settings by recipe name, for "pretrain" or "finetune". Each recipe builds on the default one."""
     named = _read("recipes.json")[command]

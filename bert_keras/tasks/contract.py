@@ -54,6 +54,7 @@ class Task(abc.ABC):
     measures: ClassVar[tuple[str, ...]] = ("loss",)  # The keys of what `loss` returns.
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
+    runners_up: ClassVar[tuple[str, ...]] = ()  # How the outputs begin whose order rounding may well change.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
 
     def __init_subclass__(cls) -> None:

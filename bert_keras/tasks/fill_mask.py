@@ -37,6 +37,7 @@ class FillMask(Task):
     head_name: ClassVar[str] = "masked_lm"
     columns: ClassVar[tuple[Column, ...]] = (TEXT, _ANSWERS)
     main_metric: ClassVar[str] = "accuracy"
+    runners_up: ClassVar[tuple[str, ...]] = ("mask_token_id",)
     reads: ClassVar[str] = "positions"
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:

@@ -83,7 +83,8 @@ class SelfScoringModel(keras.Model):
             shares = self._shares(inputs, targets, totals, training=True)
             parts = tf.distribute.get_replica_context().num_replicas_in_sync * self.accumulation_steps
             loss = self.optimizer.scale_loss(total_loss(shares) + sum(self.losses) / parts)
-        return tape.gradient(loss, self.trainable_weights, unconnected_gradients="zero"), shares
+        variables = [weight.value for weight in self.trainable_weights]
+        return tape.gradient(loss, variables, unconnected_gradients="zero"), shares
 
     def _accumulate(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
         size = tf.shape(inputs["token_ids"])[0]

@@ -4,6 +4,7 @@ A batch is a function of its step number, so a resumed run needs no data positio
 """
 
 import contextlib
+import itertools
 import math
 import signal
 import threading
@@ -189,6 +190,17 @@ def as_dataset(batches: Callable[[], Iterator[Batch]], sample: Batch) -> tf.data
     return tf.data.Dataset.from_generator(
         batches, output_signature=tf.nest.map_structure(spec, sample)
     ).prefetch(2)
+
+
+def epoch_dataset(batch: Callable[[int], Batch], steps: int, repeats_itself: bool = False) -> tf.data.Dataset:
+    """A dataset for `model.fit`, whose every pass yields the next `steps` batches, or else the same ones."""
+    firsts = itertools.count(0, 0 if repeats_itself else steps)
+
+    def epoch() -> Iterator[Batch]:
+        first = next(firsts)
+        return map(batch, range(first, first + steps))
+
+    return as_dataset(epoch, batch(0)).apply(tf.data.experimental.assert_cardinality(steps))
 
 
 @contextlib.contextmanager

@@ -59,6 +59,7 @@ class QuestionAnswering(Task):
         Column("answer_start", ("answer_start", "start"), "any", required=False, is_target=True),
     )
     main_metric: ClassVar[str] = "f1"
+    runners_up: ClassVar[tuple[str, ...]] = ("candidate_",)
     longest_default_length: ClassVar[int] = 384
 
     def __post_init__(self) -> None:

@@ -1,0 +1,71 @@
+"""Pretrain a little, fine-tune, export and predict, on bundled samples."""
+
+from pathlib import Path
+from typing import Any
+
+from bert_keras import samples, storage
+from bert_keras.errors import InputError
+from bert_keras.reporting import log
+
+EXAMPLE = "bert-keras demo --output bert-keras-demo"
+REQUIRED = ()
+OPTIONAL = ("output",)
+
+_TINY = "google/bert_uncased_L-2_H-128_A-2"
+_MARKER = "demo.json"
+_PARTS = ("vocab.txt", "pretrained", "topics", "serving", "topics.tflite")
+
+
+def run(output: str = "bert-keras-demo") -> None:
+    from bert_keras import api, export
+    from bert_keras.pretraining.run import pretrain
+
+    folder = Path(output)
+    storage.check_ours(folder, _MARKER)
+    with storage.locked(folder):
+        storage.write_json(folder / _MARKER, {"written": _PARTS})
+        for part in _PARTS:
+            storage.remove(folder / part)
+        log.info("\n1. Pretraining a little, on a few bundled paragraphs.")
+        pretrain(
+            samples.CORPUS,
+            folder / "pretrained",
+            steps=20,
+            batch_size=16,
+            max_length=64,
+            **_starting_point(folder),
+        )
+        log.info("\n2. Fine-tuning on bundled, model-labelled sentences about four topics.")
+        options = {"epochs": 12, "batch_size": 16, "learning_rate": 5e-4, "best_epoch": False}
+        model = api.finetune(
+            "classification", folder / "pretrained", samples.TOPICS, output=folder / "topics", **options
+        )
+        log.info("\n3. Exporting.")
+        exports = [
+            export.saved_model(model, folder / "serving"),
+            export.tflite(model, folder / "topics.tflite", quantize="int8"),
+        ]
+
+    log.info("\n4. Loading the exports afresh, and asking about new sentences.")
+    for path in exports:
+        print(f"{path}:")
+        for text, prediction in zip(
+            samples.NEW_TEXTS, api.load(path).predict(samples.NEW_TEXTS), strict=True
+        ):
+            print(f"  {prediction['label']:11}{prediction['score']:.2f}  {text}", flush=True)
+    log.info("\nEverything is in %s. To see the runs: tensorboard --logdir %s", folder, folder)
+
+
+def _starting_point(folder: Path) -> dict[str, Any]:
+    from bert_keras.checkpoints import formats
+    from bert_keras.cli import vocab
+
+    try:
+        formats.read(_TINY)
+    except InputError as error:
+        log.warning(
+            "%s\nWithout the hub, the demo starts from random weights, so expect poorer answers.", error
+        )
+        vocab.run([str(samples.CORPUS), str(samples.TOPICS)], 2000, str(folder / "vocab.txt"))
+        return {"config": "bert_tiny", "vocab": str(folder / "vocab.txt")}
+    return {"model": _TINY}

@@ -1,0 +1,32 @@
+"""Export a SavedModel for TF Serving, a TFLite file, or a checkpoint for another library."""
+
+import contextlib
+import sys
+from typing import Any
+
+from bert_keras.cli import flags
+from bert_keras.errors import InputError, check_choice
+
+EXAMPLE = "bert-keras export --model runs/mine --format saved_model --output serving/mine"
+REQUIRED = ("model", "format", "output")
+_FOR_TFLITE = ("quantize", "inputs", "fixed_length", "data", *flags.READING)
+OPTIONAL = ("task", *_FOR_TFLITE, *flags.TASK_SETTINGS)
+
+
+def run(format: str, output: str, **options: Any) -> None:
+    from bert_keras import api, export
+    from bert_keras.checkpoints.formats import WRITERS
+
+    check_choice("format", format, ("saved_model", "tflite", *WRITERS))
+    for_tflite = flags.take(options, _FOR_TFLITE)
+    if format != "tflite" and for_tflite not in ({}, {"quantize": "none"}):
+        raise InputError(f"--{next(iter(for_tflite))} is for --format tflite alone. Leave it out.")
+    pipeline = api.load(**options)
+    with contextlib.redirect_stdout(sys.stderr):
+        if format == "tflite":
+            written = export.tflite(pipeline, output, **for_tflite)
+        elif format == "saved_model":
+            written = export.saved_model(pipeline, output)
+        else:
+            written = export.checkpoint(pipeline, output, format)
+    print(written)

@@ -1,0 +1,24 @@
+"""Show the tokens, ids and offsets of TEXT arguments, a --data file or stdin."""
+
+import itertools
+from typing import Any
+
+from bert_keras.cli import streams
+
+EXAMPLE = 'bert-keras tokenize --model google-bert/bert-base-chinese "你好，世界"'
+REQUIRED = ("model",)
+OPTIONAL = ("data", "lowercase", "text_column", "encoding", "separator")
+TAKES_TEXTS = True
+
+
+def run(
+    model: str, texts: list[str], data: str | None = None, lowercase: bool | None = None, **reading: Any
+) -> None:
+    from bert_keras.data import columns, examples
+    from bert_keras.text.tokenizer import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained(model, lowercase)
+    source = texts if texts and not data else streams.source(texts, data)
+    stream = examples.read(source, [columns.TEXT], False, examples.ReadOptions(**reading))
+    while batch := [example["text"] for example in itertools.islice(stream, 256)]:
+        streams.print_lines(tokenizer.tokenize(batch))

@@ -1,0 +1,82 @@
+"""Scoring a pretrained model on a fixed sample of a corpus."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from typing import Any
+
+import tensorflow as tf
+
+from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.pretraining.dataset import Batches, ExampleSettings
+from bert_keras.pretraining.model import BertPretrainer
+from bert_keras.pretraining.preparation import prepare
+from bert_keras.reporting import log, progress
+from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.training.step import total_loss
+from bert_keras.training.trainer import Batch
+
+BATCH_SIZE = 16
+
+
+class Scorer:
+    """The means of a model's measures over batches, on one device, whatever strategy trains it."""
+
+    def __init__(self, model: BertPretrainer) -> None:
+        self._model = model
+        self._measure = tf.function(lambda x, y: model.measure(x, y, training=False), autograph=False)
+
+    def __call__(self, batches: list[Batch]) -> dict[str, float]:
+        sums: dict[str, float] = defaultdict(float)
+        weights: dict[str, float] = defaultdict(float)
+        for inputs, targets in progress("Scoring", batches, unit=" batches", leave=False):
+            for name, values in self._measure(inputs, targets).items():
+                sums[name] += float((values.numpy() * targets[self._model.weight_keys[name]]).sum())
+                weights[name] += float(targets[self._model.weight_keys[name]].sum())
+        means = {name: sums[name] / weights[name] for name in sums if weights[name]}
+        return means | {"loss": total_loss(means)}
+
+
+def sample(batches: Batches, examples: int) -> list[Batch]:
+    return [batches(step) for step in range(math.ceil(examples / BATCH_SIZE))]
+
+
+class PretrainingEvaluator:
+    """What `load(..., task="pretraining")` gives. It evaluates, and nothing else."""
+
+    def __init__(self, checkpoint: Checkpoint, settings: dict[str, Any]) -> None:
+        if not checkpoint.has("masked_lm"):
+            raise InputError(
+                f"{checkpoint.source} has no masked-language head to evaluate. Choose a pretrained checkpoint."
+            )
+        for name in settings:
+            check_choice("setting", name, [field.name for field in dataclasses.fields(ExampleSettings)])
+        defaults: dict[str, Any] = {
+            "max_length": min(128, checkpoint.config.max_length),
+            "sentence_task": "next" if checkpoint.has("sentence") else "none",
+        }
+        self._settings = ExampleSettings(**defaults | settings)
+        check_range("max_length", self._settings.max_length, 8, checkpoint.config.max_length)
+        self._tokenizer = Tokenizer(checkpoint.vocabulary)
+        self._score = Scorer(BertPretrainer.from_checkpoint(checkpoint))
+
+    def evaluate(
+        self,
+        data: Any,
+        examples: int = 1024,
+        seed: int = 0,
+        layout: str = "auto",
+        encoding: str | None = None,
+    ) -> dict[str, float]:
+        """Losses and accuracies on at most `examples` rows, spread evenly over the corpus."""
+        check_range("examples", examples, 1)
+        corpus = prepare(data, self._tokenizer, self._settings.whole_words, layout, encoding)
+        batches = Batches(corpus.whole(), self._tokenizer.vocabulary, self._settings, BATCH_SIZE, seed)
+        examples = min(examples, batches.examples_per_epoch)
+        log.info(
+            "Scoring a sample of %s of the corpus's %s examples.",
+            f"{examples:,}",
+            f"{batches.examples_per_epoch:,}",
+        )
+        return self._score(sample(batches, examples))

@@ -1,0 +1,169 @@
+"""Tokenizes a corpus once into shards, which are reused while the corpus and the vocabulary stay the same."""
+
+import hashlib
+import heapq
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bert_keras import storage
+from bert_keras.data import corpus as corpus_files
+from bert_keras.errors import InputError
+from bert_keras.pretraining import shards
+from bert_keras.pretraining.shards import BEGINS_DOCUMENT, BEGINS_SENTENCE, BEGINS_WORD, PreparedCorpus
+from bert_keras.reporting import log
+from bert_keras.text.tokenizer import Tokenizer
+
+_CHARACTERS_AT_ONCE = 2**17
+_HELD_OUT_CANDIDATES = 1000
+
+
+def prepare(
+    corpus: Any,
+    tokenizer: Tokenizer,
+    whole_words: bool = False,
+    layout: str = "auto",
+    encoding: str | None = None,
+) -> PreparedCorpus:
+    files = corpus_files.find_files(corpus)
+    folder = cache_folder() / "corpora" / _fingerprint(files, tokenizer, [whole_words, layout, encoding])
+    if (folder / shards.MANIFEST).exists():
+        log.info("Reusing the prepared corpus in %s.", folder)
+    else:
+        sentences = corpus_files.read_sentences(files, layout, encoding)
+        try:
+            with storage.staged(folder) as aside:
+                aside.mkdir()
+                _write(sentences, tokenizer, whole_words, aside)
+        except InputError:
+            if not (folder / shards.MANIFEST).exists():  # Or else another worker got there first.
+                raise
+        log.info("The prepared corpus is in %s.", folder)
+    prepared = PreparedCorpus(folder)
+    found = prepared.manifest
+    log.info(
+        "The corpus has %s documents, %s sentences and %s tokens, of which %.2f%% are %s.",
+        *(f"{found[name]:,}" for name in ("documents", "sentences", "tokens")),
+        100 * found["unknown"] / max(found["tokens"], 1),
+        tokenizer.vocabulary.unknown,
+    )
+    return prepared
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "bert-keras"
+    return Path(os.environ.get("BERT_KERAS_CACHE") or default).expanduser()
+
+
+def _fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any]) -> str:
+    vocabulary = tokenizer.vocabulary
+    described = [shards.FORMAT_VERSION, options, vocabulary.tokens, vocabulary.merges, vocabulary.settings()]
+    digest = hashlib.sha256(ascii(described).encode() + vocabulary.sentencepiece_model)
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest() + "".join(path.suffixes).encode())
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from None
+    return digest.hexdigest()[:24]
+
+
+def _write(
+    sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool, folder: Path
+) -> None:
+    counts = dict.fromkeys(("documents", "sentences", "tokens", "unknown"), 0)
+    unknown_id = tokenizer.vocabulary.ids[tokenizer.vocabulary.unknown]
+    # The documents with the highest hashes are held out. Copies of a document share its hash, and its fate.
+    candidates: list[tuple[int, int]] = []
+    digest = hashlib.sha256()
+
+    def close_document() -> None:
+        if counts["documents"]:
+            push = heapq.heappush if len(candidates) < _HELD_OUT_CANDIDATES else heapq.heappushpop
+            push(candidates, (int.from_bytes(digest.digest()[:6]), counts["documents"] - 1))
+
+    with (folder / shards.DOCUMENTS).open("wb") as index:
+        for stream in _streams(sentences, tokenizer, whole_words):
+            starts = np.flatnonzero(stream & BEGINS_DOCUMENT)
+            continued, *documents = np.split(stream, starts)
+            digest.update(continued.tobytes())
+            for document in documents:
+                close_document()
+                digest = hashlib.sha256(document.tobytes())
+                counts["documents"] += 1
+            index.write((starts + counts["tokens"]).astype(shards.OFFSET).tobytes())
+            shards.append(folder, counts["tokens"], stream)
+            counts["tokens"] += len(stream)
+            counts["sentences"] += int(np.count_nonzero(stream & BEGINS_SENTENCE))
+            counts["unknown"] += int(np.count_nonzero(shards.ids_of(stream) == unknown_id))
+        close_document()
+        index.write(np.array(counts["tokens"], shards.OFFSET).tobytes())
+    manifest = {
+        "format_version": shards.FORMAT_VERSION,
+        **counts,
+        "held_out": sorted(candidates, reverse=True),
+    }
+    storage.write_json(folder / shards.MANIFEST, manifest)
+
+
+def _streams(
+    sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool
+) -> Iterator[np.ndarray]:
+    """Token ids with their flags, a batch of sentences at a time."""
+    # Byte-level BPE spells a word with the space before it, which splitting into sentences took away.
+    space = " " * (tokenizer.vocabulary.algorithm == "byte_bpe")
+    last_document = 0
+    for texts, documents in _batches(sentences, space):
+        tokens = tokenizer.split_strings(texts)
+        stream = tokens.ids.astype(shards.TOKEN)
+        begins_word = tokens.begins_word
+        if tokenizer.vocabulary.algorithm == "wordpiece" and whole_words:
+            begins_word &= ~_inside_chinese_words(texts, tokens.starts, tokens.firsts, tokens.counts)
+        stream[begins_word] |= BEGINS_WORD
+        firsts, documents = tokens.firsts[tokens.counts > 0], documents[tokens.counts > 0]
+        stream[firsts] |= BEGINS_SENTENCE
+        stream[firsts[np.diff(documents, prepend=last_document) > 0]] |= BEGINS_DOCUMENT
+        last_document = documents.max(initial=last_document)
+        yield stream[tokens.ids >= 0]
+
+
+def _batches(sentences: Iterable[tuple[str, bool]], space: str) -> Iterator[tuple[list[str], np.ndarray]]:
+    texts, documents, size, document = [], [], 0, 0
+    for sentence, begins_document in sentences:
+        document += begins_document
+        texts.append(sentence if begins_document else space + sentence)
+        documents.append(document)
+        if (size := size + len(sentence)) > _CHARACTERS_AT_ONCE:
+            yield texts, np.array(documents)
+            texts, documents, size = [], [], 0
+    if texts:
+        yield texts, np.array(documents)
+
+
+def _inside_chinese_words(
+    texts: Sequence[str], starts: np.ndarray, firsts: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """The tokens that continue a word such as 语言. Their ids stay what they are: 言, never ##言."""
+    is_inside = np.zeros(len(starts), bool)
+    for text, first, count in zip(texts, firsts, counts, strict=True):
+        if re.search("[\u3400-\u9fff]{2}", text):
+            word_starts = [start for _, start, _ in _segmenter()(text)]
+            is_inside[first : first + count] = ~np.isin(starts[first : first + count], word_starts)
+    return is_inside
+
+
+def _segmenter() -> Callable[[str], Iterable[tuple[str, int, int]]]:
+    try:
+        import jieba
+    except ImportError:
+        raise InputError(
+            "Whole-word masking of Chinese needs a word segmenter, and jieba is not installed. "
+            "Run `pip install jieba`, or install bert-keras with its [chinese] extra."
+        ) from None
+    jieba.setLogLevel(logging.WARNING)
+    return jieba.tokenize

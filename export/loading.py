@@ -1,0 +1,148 @@
+"""Exported models behind `predict` and `evaluate`, so that what is scored is what ships."""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from bert_keras import predictor, tasks
+from bert_keras.checkpoints import native
+from bert_keras.checkpoints.record import reading
+from bert_keras.errors import InputError, listing, quote
+from bert_keras.export import serving
+from bert_keras.pipeline import finish
+from bert_keras.tasks.contract import Arrays, Tensors
+from bert_keras.text import packing
+from bert_keras.text.tokenizer import Tokenizer, to_strings
+
+_DESCRIPTION_LIMIT = 2**28
+# A SavedModel is a graph, and a graph can touch files or call Python. Ours never do when they answer.
+_FOREIGN_OPS = ("PyFunc", "File", "Dataset", "Reader", "Debug", "Print", "Summary", "ImmutableConst", "Rpc")
+
+
+def is_export(path: Path) -> bool:
+    return (path.suffix == ".tflite" and path.exists()) or _version_folder(path) is not None
+
+
+def load(path: Path, task: Any, settings: dict[str, Any]) -> predictor.Predictor:
+    if settings:
+        raise InputError(
+            f"{path} is an export, whose settings are fixed, so {listing(settings)} cannot change. Export it again."
+        )
+    folder = _version_folder(path)
+    return ServedModel(folder, task) if folder else LiteModel(path, task)
+
+
+def _version_folder(path: Path) -> Path | None:
+    """As for the server, a folder of versions means the newest."""
+    candidates = [path, path / str(max(serving.versions(path), default=0))] if path.is_dir() else []
+    return next((folder for folder in candidates if (folder / "saved_model.pb").exists()), None)
+
+
+class _Exported(predictor.Predictor):
+    def _describe(self, folder: Path, task: Any, source: Path) -> dict[str, Any]:
+        if not (folder / native.MANIFEST).exists():
+            raise InputError(
+                f"{source} was not exported by bert-keras: it has no {native.MANIFEST}. Pass one that was."
+            )
+        manifest = native.read_manifest(folder)
+        kind = tasks.task_class(task or manifest["task"])
+        if kind.name != manifest["task"]:
+            raise InputError(
+                f"{source} was exported for {quote(manifest['task'])}. Leave out the task, or export again."
+            )
+        self.task, self.vocabulary = kind.with_settings(manifest["settings"]), native.read_vocabulary(folder)
+        self._signature_names = {fields: name for name, fields in self.task.forms().items()}
+        return manifest
+
+
+class ServedModel(_Exported):
+    def __init__(self, folder: Path, task: Any = None) -> None:
+        self._describe(folder / serving.EXTRAS, task, folder)
+        with reading(folder):
+            _check_ops(folder)
+            self._model = tf.saved_model.load(str(folder))
+
+    def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
+        signature = self._model.signatures[self._signature_names[fields]]
+        return predictor.split_rows(signature(**predictor.input_tensors(self.task, fields, inputs)))
+
+
+def _check_ops(folder: Path) -> None:
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    for meta_graph in saved_model_pb2.SavedModel.FromString(
+        (folder / "saved_model.pb").read_bytes()
+    ).meta_graphs:
+        graph = meta_graph.graph_def
+        used = {
+            node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes
+        }
+        if foreign := sorted(
+            op for op in used - {"ShardedFilename"} if any(part in op for part in _FOREIGN_OPS)
+        ):
+            raise InputError(
+                f"{folder} holds ops that no export of ours has ({listing(foreign)}), and is not loaded. Export it again."
+            )
+
+
+class LiteModel(_Exported):
+    def __init__(self, path: Path, task: Any = None) -> None:
+        with reading(path), tempfile.TemporaryDirectory() as folder:
+            self._interpreter = Interpreter(str(path), num_threads=os.cpu_count())
+            if zipfile.is_zipfile(path):
+                with zipfile.ZipFile(path) as archive:
+                    if sum(entry.file_size for entry in archive.infolist()) < _DESCRIPTION_LIMIT:
+                        archive.extractall(folder)
+            self._how = self._describe(Path(folder), task, path)["tflite"]
+        self._runners = {
+            name: self._interpreter.get_signature_runner(name)
+            for name in self._interpreter.get_signature_list()
+        }
+        self._tokenizer = Tokenizer(self.vocabulary) if self._how["inputs"] == "ids" else None
+
+    def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
+        if self._tokenizer:
+            texts = predictor.decode_inputs(self.task, predictor.input_tensors(self.task, fields, inputs))
+            features = self.task.featurize(self._tokenizer, texts)
+            return predictor.split_rows(
+                finish(self.task.decode(self._run_rows(features), features), features)
+            )
+        runner = self._runners[self._signature_names[fields]]
+        return [
+            predictor.split_rows(runner(**{f: _utf8(example[f]) for f in fields}))[0] for example in inputs
+        ]
+
+    def _run_rows(self, features: Tensors) -> Tensors:
+        rows = {
+            name: v.numpy()
+            for name, v in packing.encoder_inputs(
+                features, self._how["fixed_length"], self.vocabulary
+            ).items()
+        }
+        parts = (
+            [rows]
+            if not self._how["fixed_length"]
+            else [{n: v[None] for n, v in row.items()} for row in predictor.split_rows(rows)]
+        )
+        results = [self._runners["serving_default"](**part) for part in parts]
+        outputs = {}
+        for name in (name for name in results[0] if name.startswith("head_")):
+            values = [tf.constant(result[name]) for result in results]
+            if values[0].shape.rank > 2:  # An entry for each token, or for each mask.
+                widest = max(value.shape[1] for value in values)
+                width = features["token_ids"].shape[1] if widest == self._how["fixed_length"] else widest
+                values = [packing.to_width(value, width) for value in values]
+            outputs[name.removeprefix("head_")] = tf.concat(values, 0)
+        return outputs
+
+
+def _utf8(value: str | list[str]) -> np.ndarray:
+    text = value if isinstance(value, str) else "\n".join((item or " ").replace("\n", " ") for item in value)
+    return np.frombuffer(to_strings(text).numpy()[0], np.uint8)

@@ -1,0 +1,115 @@
+"""A SavedModel for stock TF Serving: a numbered version that is verified, and then appears in one step."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from bert_keras import predictor, storage
+from bert_keras.checkpoints import native
+from bert_keras.errors import InputError, quote
+from bert_keras.export import signatures, verification, warmup
+from bert_keras.pipeline import Pipeline
+from bert_keras.reporting import log
+from bert_keras.tasks.contract import Tensors
+
+EXTRAS = "assets.extra"
+BATCHING = "batching.config"
+# Lists differ in length from one request to the next. The server fills them up with "", as we expect.
+_BATCHING_PARAMETERS = """\
+max_batch_size { value: 32 }
+batch_timeout_micros { value: 2000 }
+max_enqueued_batches { value: 64 }
+num_batch_threads { value: 2 }
+pad_variable_length_inputs: true
+"""
+
+
+def saved_model(pipeline: Pipeline, output: storage.PathLike) -> Path:
+    """Writes `output`/<next version>/, which takes raw text, and returns that folder."""
+    base, pipeline = Path(output).expanduser(), exportable(pipeline)
+    _check_base(base)
+    with storage.locked(base):
+        target = base / str(max(versions(base), default=0) + 1)
+        with storage.staged(target) as aside:
+            log.info("Writing the SavedModel.")
+            try:
+                tf.saved_model.save(
+                    signatures.module_of(pipeline), str(aside), signatures.serving_signatures(pipeline)
+                )
+            except tf.errors.OpError as error:
+                raise OSError(error.message) from error
+            requests = _requests(pipeline)
+            (aside / EXTRAS).mkdir()
+            warmup.write(aside / EXTRAS, requests)
+            native.write_description(pipeline.checkpoint(), aside / EXTRAS)
+            log.info("Checking it in a fresh process.")
+            _verify(pipeline, aside, requests)
+        if not (base / BATCHING).exists():  # The user may have tuned it.
+            with storage.staged(base / BATCHING) as aside:
+                aside.write_text(_BATCHING_PARAMETERS)
+    log.info("The SavedModel is in %s. To serve it, and then call it:\n%s", target, _commands(pipeline, base))
+    return target
+
+
+def exportable(pipeline: Pipeline) -> Pipeline:
+    if not isinstance(pipeline, Pipeline):
+        raise InputError(
+            f"A {type(pipeline).__name__} cannot be exported. Load a model folder, with a task that predicts."
+        )
+    return pipeline if pipeline.network.encoder.embeddings.compute_dtype == "float32" else pipeline.rebuilt()
+
+
+def versions(base: Path) -> list[int]:
+    return [int(path.name) for path in base.glob("*") if path.name.isdecimal()]
+
+
+def _check_base(base: Path) -> None:
+    storage.check_ours(base, BATCHING, *(f"{version}/saved_model.pb" for version in versions(base)))
+    if (base / "saved_model.pb").exists():
+        raise InputError(
+            f"{quote(str(base), 200)} is itself a SavedModel. Pass the folder above it, which holds the versions."
+        )
+
+
+def _requests(pipeline: Pipeline) -> dict[str, Tensors]:
+    task = pipeline.task
+    requests = {
+        name: predictor.input_tensors(task, fields, verification.probes(pipeline, fields))
+        for name, fields in task.forms().items()
+    }
+    text = predictor.input_tensors(task, ["text"], verification.probes(pipeline, ["text"]))
+    requests["token_ids"] = pipeline.tokenizer(text["text"], max_length=task.max_length)
+    return requests | dict.fromkeys(("tokenize", *task.large_outputs()), text)
+
+
+def _verify(pipeline: Pipeline, folder: Path, requests: dict[str, Tensors]) -> None:
+    responses = verification.ask_fresh_process(folder, requests)
+    expected = {
+        name: pipeline.answer(fields, verification.probes(pipeline, fields))
+        for name, fields in pipeline.task.forms().items()
+    }
+    expected["token_ids"] = predictor.split_rows(signatures.answer_ids(pipeline, requests["token_ids"]))
+    for name, answers in expected.items():
+        agreement, error = verification.compare(answers, predictor.split_rows(responses[name]))
+        if agreement < 1 or not np.less(error, 1e-4):
+            raise InputError(
+                f"The export's signature {name} disagrees with the pipeline ({agreement:.0%} of answers equal, error "
+                f"{error:.2g}), so it was not published. Check that the weights are finite, and that a head of your "
+                "own is not random outside training."
+            )
+
+
+def _commands(pipeline: Pipeline, base: Path) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.resolve().name).strip("_") or "model"
+    body = json.dumps(
+        {"instances": verification.probes(pipeline, pipeline.task.forms()["serving_default"])[:1]}
+    )
+    return (
+        f"  docker run --rm -p 8500:8500 -p 8501:8501 -v {shlex.quote(f'{base.resolve()}:/models/{name}')} "
+        f"-e MODEL_NAME={name} tensorflow/serving --enable_batching --batching_parameters_file=/models/{name}/{BATCHING}\n"
+        f"  curl -d {shlex.quote(body)} http://localhost:8501/v1/models/{name}:predict"
+    )

@@ -1,0 +1,127 @@
+"""The functions that a SavedModel serves. Each answers any request, so none can fail a server's batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from bert_keras import predictor
+from bert_keras.pipeline import Pipeline, finish
+from bert_keras.tasks.contract import Span, Tensors
+from bert_keras.text import flat, packing, unicode
+from bert_keras.text.unicode import Text
+
+ID_SPECS = {name: tf.TensorSpec([None, None], tf.int32, name) for name in packing.ENCODER_INPUTS}
+
+
+def trace(function: Callable[[Tensors], Tensors], specs: dict[str, tf.TensorSpec]) -> Any:
+    def serve(**inputs: tf.Tensor) -> Tensors:
+        return function(inputs)
+
+    return tf.function(serve, autograph=False).get_concrete_function(**specs)
+
+
+def module_of(pipeline: Pipeline) -> tf.Module:
+    """Tracks the bare variables. A Keras model would store each twice, and fail in the C++ loader."""
+    module = tf.Module()
+    module.weights = [weight.value for weight in pipeline.network.weights]
+    module.tokenizer_resources = list(pipeline.tokenizer.splitter.resources)
+    return module
+
+
+def serving_signatures(pipeline: Pipeline) -> dict[str, Any]:
+    task = pipeline.task
+    signatures = {
+        name: trace(lambda strings: _answer_text(pipeline, strings), predictor.input_specs(task, fields))
+        for name, fields in task.forms().items()
+    }
+    text = {"text": tf.TensorSpec([None], tf.string, "text")}
+    signatures["token_ids"] = trace(lambda ids: _with_names(pipeline, answer_ids(pipeline, ids)), ID_SPECS)
+    signatures["tokenize"] = trace(lambda strings: _tokenize(pipeline, strings["text"]), text)
+    for name in task.large_outputs():
+        signatures[name] = trace(lambda strings, name=name: _per_token(pipeline, strings["text"], name), text)  # type: ignore[misc]
+    return signatures
+
+
+def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:
+    texts = predictor.decode_inputs(pipeline.task, strings)
+    answer = _with_names(pipeline, pipeline.run(texts))
+    for name, span in pipeline.task.span_outputs().items():
+        field = span_field(span, texts)
+        text = texts[field]
+        if predictor.is_list(pipeline.task, field):  # Its items are parted by spaces, as in Python.
+            text = text._replace(
+                code_points=tf.where(
+                    tf.equal(text.code_points, unicode.LINE_FEED), ord(" "), text.code_points
+                )
+            )
+        answer[name] = _cut(text, answer[span.start], answer[span.end])
+    return answer
+
+
+def span_field(span: Span, texts: dict[str, Text]) -> str:
+    """A signature without the span's usual field has one other in its place, as `words` stands for `text`."""
+    return span.field if span.field in texts else next(iter(texts))
+
+
+def _with_names(pipeline: Pipeline, answer: Tensors) -> Tensors:
+    outputs = pipeline.task.label_outputs(pipeline.vocabulary).items()
+    return answer | {
+        name: tf.gather(["", *names], answer[ids] + 1) for name, (ids, names) in outputs if ids in answer
+    }
+
+
+def _cut(text: Text, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """The spans as strings. They are encoded from code points, so they are valid UTF-8 whatever came in."""
+    origins = tf.reshape(flat.indices(tf.equal(text.positions, 0)), [-1] + [1] * (starts.shape.rank - 1))
+    spans = unicode.encode_spans(
+        text.code_points, tf.reshape(origins + starts, [-1]), tf.reshape(ends - starts, [-1])
+    )
+    return tf.ensure_shape(tf.reshape(spans, tf.shape(starts)), starts.shape)
+
+
+def answer_ids(pipeline: Pipeline, inputs: Tensors) -> Tensors:
+    """Rows are cut at max_length, and an id outside the vocabulary is read as [UNK]."""
+    task, vocabulary = pipeline.task, pipeline.vocabulary
+    rows = {name: packing.to_width(inputs[name], task.max_length) for name in packing.ENCODER_INPUTS}
+    is_real = tf.not_equal(rows["padding_mask"], 0)
+    length = tf.maximum(tf.reduce_max(flat.integers(is_real) * (tf.range(task.max_length) + 1)), 1)
+    is_known = (rows["token_ids"] >= 0) & (rows["token_ids"] < len(vocabulary.tokens))
+    rows = {
+        "token_ids": tf.where(is_known & is_real, rows["token_ids"], vocabulary.ids[vocabulary.unknown]),
+        "segment_ids": tf.maximum(rows["segment_ids"], 0),
+        "padding_mask": flat.integers(is_real),
+    }
+    features = task.features_of_ids({name: values[:, :length] for name, values in rows.items()}, vocabulary)
+    features["truncated"] |= tf.reduce_any(tf.not_equal(inputs["padding_mask"][:, task.max_length :], 0), 1)
+    answer = finish(task.decode_rows(pipeline.network.run(features), features), features)
+    return {name: _fixed_width(values, task.max_length) for name, values in answer.items()}
+
+
+def _fixed_width(values: tf.Tensor, width: int) -> tf.Tensor:
+    return packing.to_width(values, width) if values.shape.rank > 1 and values.shape[1] is None else values
+
+
+def _first_row(pipeline: Pipeline, strings: tf.Tensor) -> tuple[Tensors, Tensors]:
+    """A text's first max_length tokens: as features, and as fixed-width outputs with each token's offsets."""
+    task, vocabulary = pipeline.task, pipeline.vocabulary
+    text = unicode.decode_strings(strings, predictor.max_bytes(task))
+    tokens = pipeline.tokenizer.split(text, read_masks=task.reads == "positions")
+    features = packing.truncate(vocabulary, [tokens], task.max_length)
+    outputs = packing.encoder_inputs(features, task.max_length, vocabulary)
+    for name, offsets in (("token_start", tokens.starts), ("token_end", tokens.ends)):
+        by_column = tf.where(features["sources"] >= 0, flat.take(offsets, features["sources"]), 0)
+        outputs[name] = packing.to_width(by_column, task.max_length)
+    return features, outputs | {
+        "num_tokens": tf.reduce_sum(features["padding_mask"], 1),
+        "truncated": features["truncated"],
+    }
+
+
+def _tokenize(pipeline: Pipeline, strings: tf.Tensor) -> Tensors:
+    return _first_row(pipeline, strings)[1]
+
+
+def _per_token(pipeline: Pipeline, strings: tf.Tensor, name: str) -> Tensors:
+    features, outputs = _first_row(pipeline, strings)
+    return outputs | {name: packing.to_width(pipeline.network.run(features)[name], pipeline.task.max_length)}
