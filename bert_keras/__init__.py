@@ -9,6 +9,7 @@ _HOMES = {
     "BertConfig": "config",
     "BertEncoder": "modeling.encoder",
     "BertPretrainer": "pretraining.model",
+    "Column": "data.columns",
     "InputError": "errors",
     "Pipeline": "pipeline",
     "Task": "tasks.contract",

@@ -45,7 +45,9 @@ class Predictor(abc.ABC):
         examples = units.stream_examples(self.task, data, False, ReadOptions(**options))
         return self._predict_in_order(examples, len(data) if isinstance(data, list) else None, batch_size)
 
-    def evaluate(self, data: Any, per_label: bool = False, batch_size: int | None = None, **options: Any) -> dict[str, float]:
+    def evaluate(
+        self, data: Any, per_label: bool = False, batch_size: int | None = None, **options: Any
+    ) -> dict[str, float]:
         """Scores on labelled data: a file, a list of dicts or a DataFrame.
 
         `options` are text_column, pair_column, label_column, encoding and separator.
@@ -53,27 +55,39 @@ class Predictor(abc.ABC):
         """
         examples = units.read_labelled(self.task, data, ReadOptions(**options))
         scores = self.task.evaluate(examples, lambda inputs: self.predict_examples(inputs, batch_size))
-        return {name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)}
+        return {
+            name: s
+            for name, s in scores.items()
+            if not isinstance(s, np.ndarray) and (per_label or "/" not in name)
+        }
 
-    def predict_examples(self, examples: Sequence[dict[str, Any]], batch_size: int | None = None) -> list[Prediction]:
+    def predict_examples(
+        self, examples: Sequence[dict[str, Any]], batch_size: int | None = None
+    ) -> list[Prediction]:
         predictions = list(self._predict_in_order(examples, len(examples), batch_size))
         if cut := sum(prediction["truncated"] for prediction in predictions):
             log.warning("%s of %s texts were truncated.", f"{cut:,}", f"{len(predictions):,}")
         return predictions
 
-    def _predict_in_order(self, examples: Iterable[dict[str, Any]], total: int | None, batch_size: int | None) -> Iterator[Prediction]:
+    def _predict_in_order(
+        self, examples: Iterable[dict[str, Any]], total: int | None, batch_size: int | None
+    ) -> Iterator[Prediction]:
         check_range("batch_size", 1 if batch_size is None else batch_size, 1)
         with progress("Predicting", total=total, unit=" texts", leave=False) as bar:
             for chunk in _chunks(examples):
                 predictions: dict[int, Prediction] = {}
                 for fields, indexes in self._batches(chunk, batch_size):
-                    for index, answer in zip(indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True):
+                    for index, answer in zip(
+                        indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True
+                    ):
                         presented = self.task.present(chunk[index], answer, self.vocabulary)
                         predictions[index] = presented | {"truncated": bool(answer["truncated"])}
                     bar.update(len(indexes))
                 yield from (predictions[index] for index in range(len(chunk)))
 
-    def _batches(self, chunk: Sequence[dict[str, Any]], batch_size: int | None) -> Iterator[tuple[tuple[str, ...], list[int]]]:
+    def _batches(
+        self, chunk: Sequence[dict[str, Any]], batch_size: int | None
+    ) -> Iterator[tuple[tuple[str, ...], list[int]]]:
         """Inputs of like length run together, since attention still pays for padding."""
         forms = [self.task.fields_of(example) for example in chunk]
         sizes = [min(_size(e, f) // 4 + 2, self.task.max_tokens) for e, f in zip(chunk, forms, strict=True)]

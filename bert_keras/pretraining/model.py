@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from bert_keras.checkpoints import formats, native
-from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.checkpoints.record import Checkpoint, Weights
 from bert_keras.modeling import heads, weights
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.reporting import log
@@ -71,15 +71,14 @@ class BertPretrainer(SelfScoringModel):
         weights.load_head(pretrainer.sentence, "sentence", checkpoint)
         return pretrainer
 
+    def named_weights(self) -> Weights:
+        own = weights.dump(self.masked_lm, "masked_lm") | weights.dump(self.sentence, "sentence")
+        return self.encoder.named_weights() | own
+
     def save_pretrained(self, folder: PathLike, tokenizer: Tokenizer) -> None:
         """Writes a self-contained model folder, to fine-tune or to go on pretraining."""
-        named = (
-            self.encoder.named_weights()
-            | weights.dump(self.masked_lm, "masked_lm")
-            | weights.dump(self.sentence, "sentence")
-        )
         native.write(
-            Checkpoint("This model", self.encoder.config, tokenizer.vocabulary, named),
+            Checkpoint("This model", self.encoder.config, tokenizer.vocabulary, self.named_weights()),
             Path(folder).expanduser(),
         )
         log.info("The model is in %s.", folder)

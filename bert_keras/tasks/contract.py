@@ -120,9 +120,14 @@ class Task(abc.ABC):
     def reads_hidden_states(self) -> bool:
         return False
 
-    @abc.abstractmethod
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
-        """The encoder's rows, as `packing` makes them, and whatever else `decode` needs."""
+        """The encoder's rows, as `packing` makes them, and whatever else `decode` needs.
+
+        By default there is one row an example, of its one or two texts, cut to length.
+        """
+        return packing.truncate(
+            tokenizer.vocabulary, [tokenizer.split(text) for text in inputs.values()], self.max_length
+        )
 
     def features_of_ids(self, inputs: Tensors, vocabulary: Vocabulary) -> Tensors:
         """Features for rows that a caller packed, each its own example."""

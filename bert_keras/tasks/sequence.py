@@ -47,10 +47,9 @@ class SequenceTask(Task):
         return self.max_length * (window_cap(self.max_windows, self.max_length - 2) if self.windows else 1)
 
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
-        texts = [tokenizer.split(text) for text in inputs.values()]
         if not self.windows:
-            return packing.truncate(tokenizer.vocabulary, texts, self.max_length)
-        stride = self.max_length - 2
+            return super().featurize(tokenizer, inputs)
+        texts, stride = [tokenizer.split(inputs["text"])], self.max_length - 2
         return packing.slide(
             tokenizer.vocabulary, texts, self.max_length, stride, window_cap(self.max_windows, stride)
         )

@@ -1,0 +1,55 @@
+"""What a release wrote keeps opening. The files under fixtures/format_1 must never be made again."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from support import FIXTURES
+
+import bert_keras as bk
+from bert_keras.pretraining import shards
+from bert_keras.pretraining.run import pretrain
+
+STORED = FIXTURES / "format_1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def test_a_model_folder():
+    assert bk.load(STORED / "model").predict("ada lives")["embedding"] == pytest.approx(
+        EXPECTED["embedding"], abs=1e-5
+    )
+
+
+def test_a_keras_file():
+    assert bk.BertEncoder.__name__  # Touching any class registers it with Keras.
+    outputs = keras.saving.load_model(STORED / "encoder.keras")(
+        bk.Tokenizer.from_pretrained(STORED / "model")(["ada lives"])
+    )
+    np.testing.assert_allclose(np.mean(outputs["sequence_output"][0], 0), EXPECTED["embedding"], atol=1e-5)
+
+
+def test_a_prepared_corpus():
+    corpus = shards.PreparedCorpus(STORED / "prepared")
+    document = corpus.document_around(corpus.tokens - 1)
+    tokens = bk.Tokenizer.from_pretrained(STORED / "model").tokenize(
+        (STORED / "corpus.txt").read_text().split("\n\n")[-1]
+    )
+    assert shards.ids_of(corpus.read(document.start, document.stop)).tolist() == tokens["ids"]
+
+
+def test_a_training_checkpoint_resumes(tmp_path, monkeypatch, said):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    pretrain("corpus.txt", "run", model="model", **EXPECTED["settings"])
+    assert "at step 3 of 6" in said.text
+    assert bk.load("run").predict("ada lives")["embedding"] == pytest.approx(
+        EXPECTED["embedding_after_run"], abs=1e-3
+    )
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    manifest = shutil.copytree(STORED / "model", tmp_path / "model") / "bert_keras.json"
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    with pytest.raises(bk.InputError, match="Upgrade bert-keras"):
+        bk.load(tmp_path / "model")
