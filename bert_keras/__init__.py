@@ -1,8 +1,9 @@
 """BERT for TensorFlow and Keras 3, from raw text to a served model."""
 
 import importlib
-import sys
 from typing import Any
+
+from bert_keras.registration import register_with_keras
 
 # Names load on first use, so that `bert-keras --help` does not wait for TensorFlow.
 _HOMES = {
@@ -19,7 +20,7 @@ _HOMES = {
     "load": "api",
     "pretraining_dataset": "pretraining.dataset",
 }
-__all__ = [*_HOMES, "export"]  # noqa: F822
+__all__ = [*_HOMES, "export"]
 
 
 def __getattr__(name: str) -> Any:
@@ -34,7 +35,4 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-if "keras" in sys.modules:
-    # Keras is paid for already, so register the classes that `keras.saving.load_model` may meet.
-    importlib.import_module(f"{__name__}.tasks.network")
-    importlib.import_module(f"{__name__}.pretraining.model")
+register_with_keras()

@@ -18,9 +18,7 @@ def load(model: Any, task: Any = None, *, lowercase: bool | None = None, **setti
     A SavedModel folder or a .tflite file gives an object with the same `predict` and `evaluate`.
     """
     if isinstance(model, str | Path) and loading.is_export(Path(model)):
-        return loading.load(
-            Path(model), task, settings | ({} if lowercase is None else {"lowercase": lowercase})
-        )
+        return loading.load(Path(model), task, settings | ({} if lowercase is None else {"lowercase": lowercase}))
     checkpoint = formats.read(model, lowercase)
     if task == "pretraining":
         return PretrainingEvaluator(checkpoint, settings)

@@ -56,24 +56,13 @@ def finetune(
         prepared = units.Units(task, examples, pipeline.featurize, settings.batch_size, settings.seed)
         if held_out:  # A bad row should show now, not after the first epoch.
             task.evaluate(held_out, lambda inputs: _stand_in_predictions(pipeline, inputs))
-        rate = settings.learning_rate or (
-            _FEATURE_BASED_RATE if task.layer_mix else suitable_rate(checkpoint.config)
-        )
-        identity = {
-            "task": task.name,
-            "model": checkpoint.source,
-            "lowercase": checkpoint.vocabulary.lowercase,
-        }
+        rate = settings.learning_rate or (_FEATURE_BASED_RATE if task.layer_mix else suitable_rate(checkpoint.config))
+        identity = {"task": task.name, "model": checkpoint.source, "lowercase": checkpoint.vocabulary.lowercase}
         identity |= settings.identity() | task.settings() | {"learning_rate": rate}
         folder.claim(identity | {"training data": _digest(examples), "held-out data": _digest(held_out)})
 
         steps = math.ceil(settings.epochs * prepared.steps_per_epoch)
-        log.info(
-            "Fine-tuning on %s examples: %s steps at a peak rate of %g.",
-            f"{len(examples):,}",
-            f"{steps:,}",
-            rate,
-        )
+        log.info("Fine-tuning on %s examples: %s steps at a peak rate of %g.", f"{len(examples):,}", f"{steps:,}", rate)
         trainer = Trainer(pipeline.network, settings, [Phase(steps, prepared.batch)], folder, rate)
         trainer.board.hyperparameters(identity)
         review = _Review(pipeline, trainer, held_out, prepared.steps_per_epoch, settings.best_epoch)
@@ -119,12 +108,7 @@ class _Review:
     """Scores the held-out data after each epoch, and keeps a copy of the best weights."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        trainer: Trainer,
-        examples: list[Example],
-        epoch_steps: int,
-        keeps_best: bool,
+        self, pipeline: Pipeline, trainer: Trainer, examples: list[Example], epoch_steps: int, keeps_best: bool
     ) -> None:
         self._pipeline, self._trainer, self._examples = pipeline, trainer, examples
         self._epoch_steps, self._keeps_best = epoch_steps, keeps_best

@@ -29,9 +29,7 @@ _TOKENS_A_PASS = 4096  # Windows go through the network in parts of this size, w
 
 
 class Pipeline(predictor.Predictor):
-    def __init__(
-        self, tokenizer: Tokenizer, network: TaskNetwork, other_heads: Weights | None = None
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, network: TaskNetwork, other_heads: Weights | None = None) -> None:
         self.tokenizer, self.network, self.vocabulary = tokenizer, network, tokenizer.vocabulary
         self.task = network.task
         self._other_heads = other_heads or {}  # Unused here, but kept when the model is saved or converted.
@@ -59,19 +57,13 @@ class Pipeline(predictor.Predictor):
         network = TaskNetwork(BertEncoder.from_checkpoint(checkpoint, uses_pooler, unpadded=unpadded), task)
         own_layers = network.own_layers()
         if not _head_fits(checkpoint, task):
-            kept = {
-                name: read for name, read in checkpoint.weights.items() if part_of(name) != task.head_name
-            }
+            kept = {name: read for name, read in checkpoint.weights.items() if part_of(name) != task.head_name}
             checkpoint = dataclasses.replace(checkpoint, weights=kept)
         for path, layer in own_layers.items():
             weights.load_head(layer, path, checkpoint)
         known = (*ENCODER_PARTS, *own_layers)
         arrays = {name: read() for name, read in checkpoint.weights.items() if part_of(name) not in known}
-        return cls(
-            tokenizer or Tokenizer(checkpoint.vocabulary),
-            network,
-            {name: a.copy for name, a in arrays.items()},
-        )
+        return cls(tokenizer or Tokenizer(checkpoint.vocabulary), network, {name: a.copy for name, a in arrays.items()})
 
     def run(
         self,
@@ -93,9 +85,7 @@ class Pipeline(predictor.Predictor):
         network = tf.function(self._network_outputs, autograph=False).get_concrete_function(specs)
 
         def run_part(part: tf.Tensor, results: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, Any]:
-            outputs = network(
-                {name: values[part * size : (part + 1) * size] for name, values in inputs.items()}
-            )
+            outputs = network({name: values[part * size : (part + 1) * size] for name, values in inputs.items()})
             return part + 1, {name: results[name].write(part, outputs[name]) for name in results}
 
         parts = tf.maximum((rows + size - 1) // size, 1)
@@ -105,16 +95,10 @@ class Pipeline(predictor.Predictor):
         return {name: tf.ensure_shape(results[name].concat(), shape) for name, shape in shapes.items()}
 
     def _network_outputs(self, inputs: Tensors) -> Tensors:
-        return {
-            name: values
-            for name, values in self.network(inputs).items()
-            if name not in self.task.large_outputs()
-        }
+        return {name: values for name, values in self.network(inputs).items() if name not in self.task.large_outputs()}
 
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
-        return predictor.split_rows(
-            self._graph(self.run, fields)(predictor.input_tensors(self.task, fields, inputs))
-        )
+        return predictor.split_rows(self._graph(self.run, fields)(predictor.input_tensors(self.task, fields, inputs)))
 
     def featurize(self, inputs: Sequence[dict[str, Any]]) -> Arrays:
         """The features that `run` would make, for training."""
@@ -129,9 +113,7 @@ class Pipeline(predictor.Predictor):
         """Traced once, for batches of any size."""
         key = function.__name__, fields, repr(self.task)
         if key not in self._graphs:
-            traced = tf.function(
-                lambda strings: function(predictor.decode_inputs(self.task, strings)), autograph=False
-            )
+            traced = tf.function(lambda strings: function(predictor.decode_inputs(self.task, strings)), autograph=False)
             self._graphs[key] = traced.get_concrete_function(predictor.input_specs(self.task, fields))
         return self._graphs[key]
 
@@ -147,12 +129,7 @@ class Pipeline(predictor.Predictor):
     def checkpoint(self) -> Checkpoint:
         named = self._other_heads | self.network.named_weights()
         return Checkpoint(
-            "this model",
-            self.network.encoder.config,
-            self.vocabulary,
-            named,
-            self.task.name,
-            self.task.settings(),
+            "this model", self.network.encoder.config, self.vocabulary, named, self.task.name, self.task.settings()
         )
 
     def rebuilt(self, unpadded: bool = True, **settings: Any) -> "Pipeline":
@@ -194,9 +171,7 @@ def task_for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any
 
 
 def _given(task: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    return (task.settings() if isinstance(task, Task) else {}) | {
-        k: v for k, v in settings.items() if v is not None
-    }
+    return (task.settings() if isinstance(task, Task) else {}) | {k: v for k, v in settings.items() if v is not None}
 
 
 def _head_fits(checkpoint: Checkpoint, task: Task) -> bool:

@@ -56,14 +56,10 @@ class Predictor(abc.ABC):
         examples = units.read_labelled(self.task, data, ReadOptions(**options))
         scores = self.task.evaluate(examples, lambda inputs: self.predict_examples(inputs, batch_size))
         return {
-            name: s
-            for name, s in scores.items()
-            if not isinstance(s, np.ndarray) and (per_label or "/" not in name)
+            name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)
         }
 
-    def predict_examples(
-        self, examples: Sequence[dict[str, Any]], batch_size: int | None = None
-    ) -> list[Prediction]:
+    def predict_examples(self, examples: Sequence[dict[str, Any]], batch_size: int | None = None) -> list[Prediction]:
         predictions = list(self._predict_in_order(examples, len(examples), batch_size))
         if cut := sum(prediction["truncated"] for prediction in predictions):
             log.warning("%s of %s texts were truncated.", f"{cut:,}", f"{len(predictions):,}")
@@ -77,9 +73,7 @@ class Predictor(abc.ABC):
             for chunk in _chunks(examples):
                 predictions: dict[int, Prediction] = {}
                 for fields, indexes in self._batches(chunk, batch_size):
-                    for index, answer in zip(
-                        indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True
-                    ):
+                    for index, answer in zip(indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True):
                         presented = self.task.present(chunk[index], answer, self.vocabulary)
                         predictions[index] = presented | {"truncated": bool(answer["truncated"])}
                     bar.update(len(indexes))
@@ -133,19 +127,13 @@ def input_specs(task: Task, fields: Sequence[str]) -> dict[str, tf.TensorSpec]:
     return {field: tf.TensorSpec([None] * (1 + is_list(task, field)), tf.string, field) for field in fields}
 
 
-def input_tensors(
-    task: Task, fields: Sequence[str], inputs: Sequence[dict[str, Any]]
-) -> dict[str, tf.Tensor]:
+def input_tensors(task: Task, fields: Sequence[str], inputs: Sequence[dict[str, Any]]) -> dict[str, tf.Tensor]:
     def items(lists: list[list[str]]) -> tf.Tensor:
         width = max(*map(len, lists), 1)
-        filled = [
-            text for row in lists for text in [*(item or " " for item in row), *[""] * (width - len(row))]
-        ]
+        filled = [text for row in lists for text in [*(item or " " for item in row), *[""] * (width - len(row))]]
         return tf.reshape(to_strings(filled), [len(lists), width])
 
-    return {
-        f: (items if is_list(task, f) else to_strings)([example[f] for example in inputs]) for f in fields
-    }
+    return {f: (items if is_list(task, f) else to_strings)([example[f] for example in inputs]) for f in fields}
 
 
 def decode_inputs(task: Task, strings: dict[str, tf.Tensor]) -> dict[str, unicode.Text]:

@@ -130,6 +130,5 @@ def check_format_version(where: object, stored: dict[str, Any], newest: int) -> 
     version = stored.get("format_version")
     if not isinstance(version, int) or not 1 <= version <= newest:
         raise InputError(
-            f"{where} has format version {quote(version)}, and this release reads up to {newest}. "
-            "Upgrade bert-keras."
+            f"{where} has format version {quote(version)}, and this release reads up to {newest}. Upgrade bert-keras."
         )

@@ -25,10 +25,7 @@ class OrdinalHead(keras.Layer):
 
 
 class Stars(bk.Task):
-    columns = (
-        bk.Column("text", ("text", "review")),
-        bk.Column("stars", ("stars",), "number", is_target=True),
-    )
+    columns = (bk.Column("text", ("text", "review")), bk.Column("stars", ("stars",), "number", is_target=True))
     reads, main_metric = "first", "accuracy"
 
     def head(self, config):
@@ -39,9 +36,7 @@ class Stars(bk.Task):
 
     def loss(self, outputs, features, targets):
         return {
-            "loss": tf.reduce_mean(
-                tf.nn.sigmoid_cross_entropy_with_logits(targets["is_above"], outputs["logits"]), 1
-            )
+            "loss": tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets["is_above"], outputs["logits"]), 1)
         }
 
     def decode(self, outputs, features):
@@ -49,18 +44,12 @@ class Stars(bk.Task):
 
     def evaluate(self, examples, predict):
         pairs = zip(examples, predict(examples), strict=True)
-        return {
-            "accuracy": np.mean([example["stars"] == prediction["stars"] for example, prediction in pairs])
-        }
+        return {"accuracy": np.mean([example["stars"] == prediction["stars"] for example, prediction in pairs])}
 
 
 model, output = sys.argv[1:]
 reviews = [{"review": "good film", "stars": 5}, {"review": "bad film", "stars": 1}]
 bk.finetune(Stars, model, reviews, output=f"{output}/model", epochs=40, learning_rate=1e-3)
 
-stars = bk.load(
-    f"{output}/model", task=Stars
-)  # Loading runs no code from the folder, so the class is passed.
-print(
-    bk.load(bk.export.saved_model(stars, f"{output}/serving"), task=Stars).predict(["good film", "bad film"])
-)
+stars = bk.load(f"{output}/model", task=Stars)  # Loading runs no code from the folder, so the class is passed.
+print(bk.load(bk.export.saved_model(stars, f"{output}/serving"), task=Stars).predict(["good film", "bad film"]))

@@ -19,7 +19,5 @@ held_out = bk.pretraining_dataset(corpus, tokenizer, split="held_out", max_lengt
 config = bk.BertConfig.from_name("bert_tiny", vocab_size=tokenizer.vocab_size)
 model = bk.BertPretrainer(bk.BertEncoder(config))
 model.compile(optimizer=bk.create_optimizer(learning_rate=1e-3, steps=EPOCHS * len(train)))
-model.fit(
-    train, validation_data=held_out, epochs=EPOCHS, callbacks=[keras.callbacks.TensorBoard(f"{output}/logs")]
-)
+model.fit(train, validation_data=held_out, epochs=EPOCHS, callbacks=[keras.callbacks.TensorBoard(f"{output}/logs")])
 model.save_pretrained(f"{output}/model", tokenizer)

@@ -50,14 +50,10 @@ def tflite(
     _check_target(path)
     task = pipeline.task
     if data is None:
-        examples = [
-            probe for fields in task.forms().values() for probe in verification.probes(pipeline, fields)
-        ]
+        examples = [probe for fields in task.forms().values() for probe in verification.probes(pipeline, fields)]
     else:
         examples = list(
-            itertools.islice(
-                units.stream_examples(task, data, False, ReadOptions(**options)), _COMPARED_EXAMPLES
-            )
+            itertools.islice(units.stream_examples(task, data, False, ReadOptions(**options)), _COMPARED_EXAMPLES)
         )
         check_range("The number of examples in the data", len(examples), 1)
     if fixed_length:
@@ -87,9 +83,7 @@ def _choose_inputs(pipeline: Pipeline, inputs: str | None, fixed_length: int | N
 
 def _check_target(path: Path) -> None:
     if path.is_dir():
-        raise InputError(
-            f"{path} is a folder, and a TFLite model is one file. Pass a name such as model.tflite."
-        )
+        raise InputError(f"{path} is a folder, and a TFLite model is one file. Pass a name such as model.tflite.")
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
             if file.read(8)[4:] != b"TFL3":

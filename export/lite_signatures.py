@@ -19,16 +19,12 @@ def text_signatures(pipeline: Pipeline) -> dict[str, Any]:
     tokenizer = Tokenizer(pipeline.vocabulary, BuiltinWordPiece(pipeline.vocabulary))
 
     def answer(inputs: Tensors) -> Tensors:
-        decoded = {
-            f: unicode.decode_bytes(inputs[f], predictor.max_bytes(task)) for f in task.fields_of(inputs)
-        }
+        decoded = {f: unicode.decode_bytes(inputs[f], predictor.max_bytes(task)) for f in task.fields_of(inputs)}
         texts = {field: text for field, (text, _) in decoded.items()}
         outputs = pipeline.run(texts, tokenizer, pipeline.network.run)
         for span in task.span_outputs().values():
             byte_offsets = decoded[span_field(span, texts)][1]
-            outputs |= {
-                f"{name}_byte": tf.gather(byte_offsets, outputs[name]) for name in (span.start, span.end)
-            }
+            outputs |= {f"{name}_byte": tf.gather(byte_offsets, outputs[name]) for name in (span.start, span.end)}
         return outputs
 
     return {

@@ -77,18 +77,13 @@ class ServedModel(_Exported):
 def _check_ops(folder: Path) -> None:
     from tensorflow.core.protobuf import saved_model_pb2
 
-    for meta_graph in saved_model_pb2.SavedModel.FromString(
-        (folder / "saved_model.pb").read_bytes()
-    ).meta_graphs:
+    for meta_graph in saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs:
         graph = meta_graph.graph_def
-        used = {
-            node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes
-        }
-        if foreign := sorted(
-            op for op in used - {"ShardedFilename"} if any(part in op for part in _FOREIGN_OPS)
-        ):
+        used = {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
+        if foreign := sorted(op for op in used - {"ShardedFilename"} if any(part in op for part in _FOREIGN_OPS)):
             raise InputError(
-                f"{folder} holds ops that no export of ours has ({listing(foreign)}), and is not loaded. Export it again."
+                f"{folder} holds ops that no export of ours has ({listing(foreign)}), and is not loaded. "
+                "Export it again."
             )
 
 
@@ -102,8 +97,7 @@ class LiteModel(_Exported):
                         archive.extractall(folder)
             self._how = self._describe(Path(folder), task, path)["tflite"]
         self._runners = {
-            name: self._interpreter.get_signature_runner(name)
-            for name in self._interpreter.get_signature_list()
+            name: self._interpreter.get_signature_runner(name) for name in self._interpreter.get_signature_list()
         }
         self._tokenizer = Tokenizer(self.vocabulary) if self._how["inputs"] == "ids" else None
 
@@ -111,20 +105,14 @@ class LiteModel(_Exported):
         if self._tokenizer:
             texts = predictor.decode_inputs(self.task, predictor.input_tensors(self.task, fields, inputs))
             features = self.task.featurize(self._tokenizer, texts)
-            return predictor.split_rows(
-                finish(self.task.decode(self._run_rows(features), features), features)
-            )
+            return predictor.split_rows(finish(self.task.decode(self._run_rows(features), features), features))
         runner = self._runners[self._signature_names[fields]]
-        return [
-            predictor.split_rows(runner(**{f: _utf8(example[f]) for f in fields}))[0] for example in inputs
-        ]
+        return [predictor.split_rows(runner(**{f: _utf8(example[f]) for f in fields}))[0] for example in inputs]
 
     def _run_rows(self, features: Tensors) -> Tensors:
         rows = {
             name: v.numpy()
-            for name, v in packing.encoder_inputs(
-                features, self._how["fixed_length"], self.vocabulary
-            ).items()
+            for name, v in packing.encoder_inputs(features, self._how["fixed_length"], self.vocabulary).items()
         }
         parts = (
             [rows]

@@ -37,9 +37,7 @@ def saved_model(pipeline: Pipeline, output: storage.PathLike) -> Path:
         with storage.staged(target) as aside:
             log.info("Writing the SavedModel.")
             try:
-                tf.saved_model.save(
-                    signatures.module_of(pipeline), str(aside), signatures.serving_signatures(pipeline)
-                )
+                tf.saved_model.save(signatures.module_of(pipeline), str(aside), signatures.serving_signatures(pipeline))
             except tf.errors.OpError as error:
                 raise OSError(error.message) from error
             requests = _requests(pipeline)
@@ -105,11 +103,10 @@ def _verify(pipeline: Pipeline, folder: Path, requests: dict[str, Tensors]) -> N
 
 def _commands(pipeline: Pipeline, base: Path) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.resolve().name).strip("_") or "model"
-    body = json.dumps(
-        {"instances": verification.probes(pipeline, pipeline.task.forms()["serving_default"])[:1]}
-    )
+    body = json.dumps({"instances": verification.probes(pipeline, pipeline.task.forms()["serving_default"])[:1]})
     return (
         f"  docker run --rm -p 8500:8500 -p 8501:8501 -v {shlex.quote(f'{base.resolve()}:/models/{name}')} "
-        f"-e MODEL_NAME={name} tensorflow/serving --enable_batching --batching_parameters_file=/models/{name}/{BATCHING}\n"
+        f"-e MODEL_NAME={name} tensorflow/serving --enable_batching "
+        f"--batching_parameters_file=/models/{name}/{BATCHING}\n"
         f"  curl -d {shlex.quote(body)} http://localhost:8501/v1/models/{name}:predict"
     )

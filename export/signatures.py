@@ -51,9 +51,7 @@ def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:
         text = texts[field]
         if predictor.is_list(pipeline.task, field):  # Its items are parted by spaces, as in Python.
             text = text._replace(
-                code_points=tf.where(
-                    tf.equal(text.code_points, unicode.LINE_FEED), ord(" "), text.code_points
-                )
+                code_points=tf.where(tf.equal(text.code_points, unicode.LINE_FEED), ord(" "), text.code_points)
             )
         answer[name] = _cut(text, answer[span.start], answer[span.end])
     return answer
@@ -66,17 +64,13 @@ def span_field(span: Span, texts: dict[str, Text]) -> str:
 
 def _with_names(pipeline: Pipeline, answer: Tensors) -> Tensors:
     outputs = pipeline.task.label_outputs(pipeline.vocabulary).items()
-    return answer | {
-        name: tf.gather(["", *names], answer[ids] + 1) for name, (ids, names) in outputs if ids in answer
-    }
+    return answer | {name: tf.gather(["", *names], answer[ids] + 1) for name, (ids, names) in outputs if ids in answer}
 
 
 def _cut(text: Text, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
     """The spans as strings. They are encoded from code points, so they are valid UTF-8 whatever came in."""
     origins = tf.reshape(flat.indices(tf.equal(text.positions, 0)), [-1] + [1] * (starts.shape.rank - 1))
-    spans = unicode.encode_spans(
-        text.code_points, tf.reshape(origins + starts, [-1]), tf.reshape(ends - starts, [-1])
-    )
+    spans = unicode.encode_spans(text.code_points, tf.reshape(origins + starts, [-1]), tf.reshape(ends - starts, [-1]))
     return tf.ensure_shape(tf.reshape(spans, tf.shape(starts)), starts.shape)
 
 

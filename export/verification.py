@@ -34,18 +34,14 @@ def probes(pipeline: Pipeline, fields: Sequence[str]) -> list[dict[str, Any]]:
         texts = [_TEXTS[(row + column) % len(_TEXTS)] + mask for column in range(len(fields))]
         values = zip(fields, texts, strict=True)
         inputs.append(
-            {
-                f: text.split()[:6] or ["no"] if predictor.is_list(pipeline.task, f) else text
-                for f, text in values
-            }
+            {f: text.split()[:6] or ["no"] if predictor.is_list(pipeline.task, f) else text for f, text in values}
         )
     return inputs
 
 
 def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, Arrays]:
     payload = {
-        name: {field: values.numpy().tolist() for field, values in inputs.items()}
-        for name, inputs in requests.items()
+        name: {field: values.numpy().tolist() for field, values in inputs.items()} for name, inputs in requests.items()
     }
     script = Path(__file__).with_name("fresh_process.py")
     result = subprocess.run(
@@ -61,15 +57,10 @@ def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, A
             "A task of your own must be made of TensorFlow ops alone."
         )
     responses = json.loads(result.stdout.splitlines()[-1])
-    return {
-        name: {field: np.array(values) for field, values in outputs.items()}
-        for name, outputs in responses.items()
-    }
+    return {name: {field: np.array(values) for field, values in outputs.items()} for name, outputs in responses.items()}
 
 
-def compare(
-    ours: Sequence[Arrays], theirs: Sequence[Arrays], ignored: tuple[str, ...] = ()
-) -> tuple[float, float]:
+def compare(ours: Sequence[Arrays], theirs: Sequence[Arrays], ignored: tuple[str, ...] = ()) -> tuple[float, float]:
     """The share of inputs with the same discrete answer, and the worst relative error of the numbers."""
     agreeing, errors = 0, [0.0]
     for expected, actual in zip(ours, theirs, strict=True):
@@ -81,9 +72,7 @@ def compare(
             if values.ndim and other.ndim:  # An output as wide as its batch's input may differ in padding.
                 values, other = values[: len(other)], other[: len(values)]
             if values.dtype.kind == "f":
-                errors.append(
-                    float(np.abs(values - other).max(initial=0) / max(np.abs(values).max(initial=0), 1))
-                )
+                errors.append(float(np.abs(values - other).max(initial=0) / max(np.abs(values).max(initial=0), 1)))
             else:
                 is_same &= np.array_equal(values, other)
         agreeing += is_same

@@ -32,8 +32,7 @@ def bert_kinds():
     """0 for part of a word, 1 for space, 2 for punctuation and 3 for an ideograph."""
     splitter, spacer = pre_tokenizers.BertPreTokenizer(), bert(False, False, chinese=True)
     return [
-        3 if len(spacer.normalize_str(c)) == 3 else len(splitter.pre_tokenize_str(f"a{c}a")) - 1
-        for c in CHARACTERS
+        3 if len(spacer.normalize_str(c)) == 3 else len(splitter.pre_tokenize_str(f"a{c}a")) - 1 for c in CHARACTERS
     ]
 
 
@@ -41,8 +40,7 @@ def byte_level_kinds():
     """0 for a letter, 1 for space, 2 for a number and 3 for the rest."""
     removers = [normalizers.Replace(Regex(pattern), "") for pattern in (r"\p{L}", r"\s", r"\p{N}")]
     return [
-        next((kind for kind, remover in enumerate(removers) if not remover.normalize_str(c)), 3)
-        for c in CHARACTERS
+        next((kind for kind, remover in enumerate(removers) if not remover.normalize_str(c)), 3) for c in CHARACTERS
     ]
 
 

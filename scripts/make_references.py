@@ -50,9 +50,7 @@ def small_checkpoint():
     torch.manual_seed(0)
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijk"]
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-    config = transformers.BertConfig(
-        vocab_size=16, max_position_embeddings=16, initializer_range=0.5, **sizes
-    )
+    config = transformers.BertConfig(vocab_size=16, max_position_embeddings=16, initializer_range=0.5, **sizes)
     model = transformers.BertForSequenceClassification(config).eval().bfloat16()
     model.save_pretrained(FIXTURES / "sharded", max_shard_size=800)
     model.float().config.save_pretrained(FIXTURES / "pytorch")
@@ -69,12 +67,8 @@ if __name__ == "__main__":
         "query": QUERY,
         "every": EVERY,
         "encoders": {name: encoder_reference(name) for name in ENCODERS},
-        "embeddings": rounded(
-            SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(TEXTS)[:, ::7]
-        ),
-        "reranker": rounded(
-            CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2").predict([(QUERY, t) for t in TEXTS])
-        ),
+        "embeddings": rounded(SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(TEXTS)[:, ::7]),
+        "reranker": rounded(CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2").predict([(QUERY, t) for t in TEXTS])),
         "scores_of_a_b_c": small_checkpoint(),
     }
     (FIXTURES / "references.json").write_text(json.dumps(references, ensure_ascii=False) + "\n")

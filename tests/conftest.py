@@ -1,6 +1,7 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are toys, and tests run side by side.
 
 import hypothesis
 import pytest
@@ -8,9 +9,8 @@ import support
 
 from bert_keras.reporting import log
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
-)
+pytest.register_assert_rewrite("serving_checks")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis.settings.load_profile("seeded")
 
 

@@ -47,11 +47,7 @@ def to_tensor(values):
     is_text = isinstance(array.flat[0], str)
     size = array.size * (STRING_BYTES if is_text else 4)
     tensor = call(
-        "AllocateTensor",
-        STRING if is_text else 3,
-        (c_int64 * array.ndim)(*array.shape),
-        array.ndim,
-        c_size_t(size),
+        "AllocateTensor", STRING if is_text else 3, (c_int64 * array.ndim)(*array.shape), array.ndim, c_size_t(size)
     )
     data = call("TensorData", tensor)
     if not is_text:
@@ -65,8 +61,7 @@ def to_tensor(values):
 
 def from_tensor(tensor):
     shape = [
-        call("Dim", tensor, axis, returns=c_int64)
-        for axis in range(call("NumDims", tensor, returns=ctypes.c_int))
+        call("Dim", tensor, axis, returns=c_int64) for axis in range(call("NumDims", tensor, returns=ctypes.c_int))
     ]
     data, dtype = call("TensorData", tensor), call("TensorType", tensor, returns=ctypes.c_int)
     if dtype != STRING:
@@ -105,10 +100,7 @@ def main(folder, text_ops):
     responses = {}
     for signature, request in json.load(sys.stdin).items():
         feeds, fetches = request["feeds"], request["fetches"]
-        inputs, outputs = (
-            (c_void_p * len(feeds))(*map(to_tensor, feeds.values())),
-            (c_void_p * len(fetches))(),
-        )
+        inputs, outputs = ((c_void_p * len(feeds))(*map(to_tensor, feeds.values())), (c_void_p * len(fetches))())
         checked(
             "SessionRun",
             session,

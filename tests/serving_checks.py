@@ -27,13 +27,8 @@ def check_ops(folder):
 
 def warmup_requests(folder):
     records = tf.data.TFRecordDataset(str(folder / "assets.extra/tf_serving_warmup_requests"))
-    requests = [
-        prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request for record in records
-    ]
-    return {
-        r.model_spec.signature_name: {name: tf.make_ndarray(t) for name, t in r.inputs.items()}
-        for r in requests
-    }
+    requests = [prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
+    return {r.model_spec.signature_name: {name: tf.make_ndarray(t) for name, t in r.inputs.items()} for r in requests}
 
 
 def check_cpp_loader(folder, text_ops="fast_wordpiece_tokenizer"):
@@ -42,17 +37,13 @@ def check_cpp_loader(folder, text_ops="fast_wordpiece_tokenizer"):
     assert set(requests) == set(signatures) - {"__saved_model_init_op"}
     payload = {
         name: {
-            "feeds": {
-                signatures[name].inputs[field].name: values.tolist() for field, values in inputs.items()
-            },
+            "feeds": {signatures[name].inputs[field].name: values.tolist() for field, values in inputs.items()},
             "fetches": {field: info.name for field, info in signatures[name].outputs.items()},
         }
         for name, inputs in requests.items()
     }
     script = [sys.executable, ROOT / "tests/cpp_loader.py", folder, text_ops]
-    result = subprocess.run(
-        script, input=json.dumps(payload, default=bytes.decode), capture_output=True, text=True
-    )
+    result = subprocess.run(script, input=json.dumps(payload, default=bytes.decode), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:]
     model = tf.saved_model.load(str(folder))
     for name, outputs in json.loads(result.stdout).items():
@@ -64,8 +55,6 @@ def check_cpp_loader(folder, text_ops="fast_wordpiece_tokenizer"):
             widths = [dimension.size for dimension in signatures[name].outputs[field].tensor_shape.dim[1:]]
             assert -1 not in widths or (has_list and field in ("tags", "tag_ids", "scores")), (name, field)
             if expected.dtype == tf.string:
-                assert [text.encode() for text in np.array(outputs[field], object).flat] == list(
-                    expected.numpy().flat
-                )
+                assert [text.encode() for text in np.array(outputs[field], object).flat] == list(expected.numpy().flat)
             else:
                 np.testing.assert_allclose(outputs[field], expected, atol=1e-4)

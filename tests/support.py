@@ -70,9 +70,7 @@ def toy_tokenizer(**fields):
 def toy_config(**changes):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-    return bk.BertConfig(
-        **sizes | no_dropout | {"vocab_size": len(TOKENS), "initializer_range": 0.1} | changes
-    )
+    return bk.BertConfig(**sizes | no_dropout | {"vocab_size": len(TOKENS), "initializer_range": 0.1} | changes)
 
 
 def toy_pretrainer(**changes):
@@ -83,8 +81,7 @@ def toy_pretrainer(**changes):
 def toy_corpus(path, documents=12):
     random = np.random.default_rng(0)
     sentences = (
-        [" ".join(random.choice(WORDS, random.integers(3, 9))) + "." for _ in range(30)]
-        for _ in range(documents)
+        [" ".join(random.choice(WORDS, random.integers(3, 9))) + "." for _ in range(30)] for _ in range(documents)
     )
     path.write_text("\n\n".join(map("\n".join, sentences)))
     return path
@@ -119,25 +116,13 @@ _PEOPLE = [("ada", "paris"), ("bob", "rome"), ("john smith", "rome"), ("bob", "p
 # A new task needs one entry here to come under the contract test.
 EXAMPLES = {
     "classification": _rows(
-        "text label",
-        ("good film", "up"),
-        ("bad film", "down"),
-        ("good food", "up"),
-        ("the food is bad", "down"),
+        "text label", ("good film", "up"), ("bad film", "down"), ("good food", "up"), ("the food is bad", "down")
     ),
     "multilabel": _rows(
-        "text labels",
-        ("good film", ["up", "art"]),
-        ("bad film", ["art"]),
-        ("good food", ["up"]),
-        ("bad food", []),
+        "text labels", ("good film", ["up", "art"]), ("bad film", ["art"]), ("good food", ["up"]), ("bad food", [])
     ),
     "regression": _rows(
-        "text text_pair label",
-        ("good", "good", 1.0),
-        ("good", "bad", 0.0),
-        ("red", "blue", 0.6),
-        ("ada", "sky", 0.3),
+        "text text_pair label", ("good", "good", 1.0), ("good", "bad", 0.0), ("red", "blue", 0.6), ("ada", "sky", 0.3)
     ),
     "multiple_choice": _rows(
         "text choices label",
@@ -158,17 +143,10 @@ EXAMPLES = {
         for question, answer in (("who?", who), ("where?", where))
     ],
     "embedding": _rows(
-        "text text_pair label",
-        ("good", "red", 5.0),
-        ("good", "bad", 0.0),
-        ("ada", "bob", 3.5),
-        ("sky", "film", 1.5),
+        "text text_pair label", ("good", "red", 5.0), ("good", "bad", 0.0), ("ada", "bob", 3.5), ("sky", "film", 1.5)
     ),
     "fill_mask": _rows(
-        "text label",
-        ("the sky is [MASK]", "blue"),
-        ("[MASK] lives in [MASK].", "ada paris"),
-        ("[MASK] food", "good"),
+        "text label", ("the sky is [MASK]", "blue"), ("[MASK] lives in [MASK].", "ada paris"), ("[MASK] food", "good")
     ),
     "next_sentence": _rows(
         "text text_pair label",

@@ -69,9 +69,7 @@ def test_a_lost_crf_is_said_aloud(toy, tmp_path, said):
 
 @pytest.mark.parametrize("name", ["sharded", "keras_2"])
 def test_files_that_transformers_wrote(name):
-    assert_close(
-        list(bk.load(FIXTURES / name).predict("a b c")["scores"].values()), references()["scores_of_a_b_c"]
-    )
+    assert_close(list(bk.load(FIXTURES / name).predict("a b c")["scores"].values()), references()["scores_of_a_b_c"])
 
 
 def test_a_pytorch_file_with_pytorch():
@@ -123,9 +121,7 @@ def test_a_vocabulary_from_tokenizer_json_with_added_tokens(exported):
 
 
 def change_config(folder, **changes):
-    (folder / "config.json").write_text(
-        json.dumps(json.loads((folder / "config.json").read_text()) | changes)
-    )
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
 
 
 def drop_weight(folder):
@@ -138,17 +134,11 @@ def drop_weight(folder):
     ("damage", "message"),
     [
         (drop_weight, 'lacks the weight "blocks/0/contract/bias"'),
-        (
-            lambda f: (f / "model.safetensors").write_bytes((f / "model.safetensors").read_bytes()[:-9]),
-            "cut off",
-        ),
+        (lambda f: (f / "model.safetensors").write_bytes((f / "model.safetensors").read_bytes()[:-9]), "cut off"),
         (lambda f: change_config(f, intermediate_size=10**9), "has the shape"),
         (lambda f: change_config(f, num_hidden_layers=1), "has no place"),
         (lambda f: change_config(f, model_type="gpt2"), "not supported"),
-        (
-            lambda f: (f / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"),
-            "vocabulary has 5 tokens",
-        ),
+        (lambda f: (f / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"), "vocabulary has 5 tokens"),
         (lambda f: (f / "config.json").write_text("{"), "not valid JSON"),
     ],
 )
@@ -187,13 +177,7 @@ def test_a_save_that_dies_after_its_commit_reads_as_the_new_model(toy, tmp_path,
 def test_a_shared_block_is_stored_once_and_pretrains(corpus, tmp_path):
     toy_pretrainer(share_layers=True, embedding_size=8).save_pretrained(tmp_path / "start", toy_tokenizer())
     pretrain(
-        corpus,
-        tmp_path / "run",
-        model=tmp_path / "start",
-        steps=2,
-        batch_size=2,
-        max_length=16,
-        sentence_task="order",
+        corpus, tmp_path / "run", model=tmp_path / "start", steps=2, batch_size=2, max_length=16, sentence_task="order"
     )
     before, after = arrays(tmp_path / "start"), arrays(tmp_path / "run")
     assert not any(name.startswith("blocks/1") for name in after)
@@ -208,9 +192,7 @@ def test_relatives_train_and_export(name, corpus, tmp_path):
     config = dataclasses.replace(
         real.config, **sizes, embedding_size=real.config.embedding_size and 8, initializer_range=0.1
     )
-    bk.BertPretrainer(bk.BertEncoder(config)).save_pretrained(
-        tmp_path / "start", bk.Tokenizer(real.vocabulary)
-    )
+    bk.BertPretrainer(bk.BertEncoder(config)).save_pretrained(tmp_path / "start", bk.Tokenizer(real.vocabulary))
     pipeline = bk.finetune(
         "tagging", tmp_path / "start", EXAMPLES["tagging"], epochs=60, batch_size=4, learning_rate=1e-2
     )

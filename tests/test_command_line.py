@@ -19,10 +19,11 @@ def run(capsys, *arguments):
 
 
 def test_help_needs_no_tensorflow():
-    script = "import sys; from bert_keras.cli.main import *; [run([c, '--help']) for c in COMMANDS]; run([]); print('tensorflow' in sys.modules)"
-    printed = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
+    script = (
+        "import sys; from bert_keras.cli.main import *; [run([c, '--help']) for c in COMMANDS]; "
+        "run([]); print('tensorflow' in sys.modules)"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.count("For example:") == len(main.COMMANDS)
     assert printed.endswith("False\n")
 
@@ -31,10 +32,7 @@ def test_the_demo(tmp_path):
     from_hub(TINY)
     result = cli("demo", "--output", tmp_path)
     assert result.returncode == 0, result.stderr
-    assert (
-        re.findall(r"^  (\w+) ", result.stdout, re.MULTILINE)
-        == ["cooking", "sport", "technology", "weather"] * 2
-    )
+    assert re.findall(r"^  (\w+) ", result.stdout, re.MULTILINE) == ["cooking", "sport", "technology", "weather"] * 2
     assert "tensorflow/core" not in result.stderr
 
 

@@ -27,9 +27,7 @@ PARAMETERS = {
 def batch():
     inputs = {
         k: v.numpy()
-        for k, v in toy_tokenizer()(
-            ["ada lives in paris", "bob", "x", "the sky"], ["who?", "", "", ""]
-        ).items()
+        for k, v in toy_tokenizer()(["ada lives in paris", "bob", "x", "the sky"], ["who?", "", "", ""]).items()
     }
     inputs["padding_mask"][2] = 0  # An all-padding row,
     inputs["padding_mask"][0, 2] = 0  # and a hole.
@@ -39,8 +37,7 @@ def batch():
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_parameter_counts(name):
     assert (
-        bk.BertEncoder(bk.BertConfig.from_name(name), initializer=weights.unfilled).count_params()
-        == PARAMETERS[name]
+        bk.BertEncoder(bk.BertConfig.from_name(name), initializer=weights.unfilled).count_params() == PARAMETERS[name]
     )
 
 
@@ -67,10 +64,7 @@ def test_states_and_mask_predictions_equal_those_of_transformers(name):
     pipeline = bk.load(from_hub(name), task="fill_mask")
     inputs = pipeline.tokenizer(references()["texts"])
     assert inputs["token_ids"].numpy().tolist() == expected["ids"]
-    outputs, is_real = (
-        pipeline.network.encoder.encode(inputs, hidden_states=True),
-        inputs["padding_mask"].numpy() > 0,
-    )
+    outputs, is_real = (pipeline.network.encoder.encode(inputs, hidden_states=True), inputs["padding_mask"].numpy() > 0)
     np.testing.assert_allclose(
         outputs["sequence_output"].numpy()[is_real][:, ::every], expected["sequence_output"], atol=1e-4
     )
@@ -87,9 +81,7 @@ def test_states_and_mask_predictions_equal_those_of_transformers(name):
 def test_it_equals_kerashubs_backbone_in_both_directions(batch):
     encoder = bk.BertEncoder(toy_config(hidden_act="gelu_tanh"))
     for weight in encoder.weights:  # Biases and norms too, so that no two weights can be swapped unseen.
-        weight.assign(
-            weight + np.random.default_rng(weight.shape[0]).normal(0, 0.1, weight.shape) * np.random.rand()
-        )
+        weight.assign(weight + np.random.default_rng(weight.shape[0]).normal(0, 0.1, weight.shape) * np.random.rand())
     batch = {name: values[[0, 1, 3]] for name, values in batch.items()}
     backbone, is_real = encoder.to_kerashub(), batch["padding_mask"] > 0
     expected = backbone(batch)
@@ -104,9 +96,7 @@ def test_padded_under_xla_equals_unpadded(batch):
     encoder = bk.BertEncoder(toy_config(), output_hidden_states=True, output_attentions=True)
     compiled = tf.function(encoder, jit_compile=True)
     assert "Where" not in {op.type for op in compiled.get_concrete_function(batch).graph.get_operations()}
-    assert "Where" in {
-        op.type for op in tf.function(encoder).get_concrete_function(batch).graph.get_operations()
-    }
+    assert "Where" in {op.type for op in tf.function(encoder).get_concrete_function(batch).graph.get_operations()}
     padded, unpadded = compiled(batch), encoder(batch | {"padding_mask": batch["padding_mask"] > 0})
     for name in ("sequence_output", "pooled_output", "hidden_states"):
         np.testing.assert_allclose(padded[name], unpadded[name], atol=1e-5)

@@ -29,9 +29,7 @@ TEXTS = ["アリババ café", "臺北101位於信義區。", "Boil the rice."]
 
 @pytest.fixture(scope="module")
 def topics():
-    return bk.finetune(
-        "classification", from_hub(TINY), samples.TOPICS, epochs=8, batch_size=16, learning_rate=5e-4
-    )
+    return bk.finetune("classification", from_hub(TINY), samples.TOPICS, epochs=8, batch_size=16, learning_rate=5e-4)
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +56,7 @@ def run_example(name, *arguments):
 def assert_printed(capsys, predictions):
     printed = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert_close(
-        [[label, float(score)] for label, score in printed],
-        [[p["label"], p["score"]] for p in predictions],
-        1e-3,
+        [[label, float(score)] for label, score in printed], [[p["label"], p["score"]] for p in predictions], 1e-3
     )
 
 
@@ -77,9 +73,7 @@ def test_the_signatures_agree_with_each_other(topics, served):
     with_no_second = model.signatures["pairs"](text=tf.constant(TEXTS), text_pair=tf.constant([""] * 3))
     for answer in (model.signatures["token_ids"](**ids), with_no_second):
         assert [label.decode() for label in answer["label"].numpy()] == [p["label"] for p in expected]
-        np.testing.assert_allclose(
-            answer["scores"], [list(p["scores"].values()) for p in expected], atol=1e-5
-        )
+        np.testing.assert_allclose(answer["scores"], [list(p["scores"].values()) for p in expected], atol=1e-5)
     assert TEXTS[1][tokens["token_start"][1, 3] : tokens["token_end"][1, 3]] == "101"
     nonsense = model.signatures["token_ids"](**dict.fromkeys(ids, tf.constant([[-5, 10**9] * 400])))
     assert np.isfinite(nonsense["scores"]).all()
@@ -93,9 +87,7 @@ def test_eight_threads_get_the_same_answers(served):
         return model.signatures["serving_default"](text=tf.constant([TEXTS[index % 3]]))["scores"].numpy()
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        np.testing.assert_allclose(
-            list(pool.map(ask, range(240))), [ask(i) for i in range(3)] * 80, atol=1e-6
-        )
+        np.testing.assert_allclose(list(pool.map(ask, range(240))), [ask(i) for i in range(3)] * 80, atol=1e-6)
 
 
 def test_versions_count_up_and_a_disagreeing_one_is_not_published(small, tmp_path, monkeypatch, said):
@@ -144,27 +136,18 @@ def test_a_cased_model_stays_cased(tmp_path):
 @pytest.mark.parametrize(("quantize", "share"), [("int8", 0.27), ("float16", 0.51)])
 def test_quantized_files_are_small_and_agree(topics, tmp_path, quantize, share, capsys):
     path = bk.export.tflite(topics, tmp_path / "model.tflite", quantize=quantize, data=samples.TOPICS)
-    assert (
-        path.stat().st_size < share * 4 * topics.network.count_params() + 3e6
-    )  # Weights, and the tokenizer.
-    assert (
-        bk.load(path).evaluate(samples.TOPICS)["accuracy"]
-        >= topics.evaluate(samples.TOPICS)["accuracy"] - 0.015
-    )
+    assert path.stat().st_size < share * 4 * topics.network.count_params() + 3e6  # Weights, and the tokenizer.
+    assert bk.load(path).evaluate(samples.TOPICS)["accuracy"] >= topics.evaluate(samples.TOPICS)["accuracy"] - 0.015
     capsys.readouterr()
     run_example("tflite_without_tensorflow.py", path, TEXTS[2])
     assert_printed(capsys, bk.load(path).predict(TEXTS[2:]))
 
 
 def test_one_file_takes_several_lengths_in_turn(small, tmp_path):
-    runner = Interpreter(
-        str(bk.export.tflite(small, tmp_path / "model.tflite", inputs="ids"))
-    ).get_signature_runner()
+    runner = Interpreter(str(bk.export.tflite(small, tmp_path / "model.tflite", inputs="ids"))).get_signature_runner()
     for length in (8, 37, 128, 8):
         inputs = {name: values.numpy() for name, values in small.tokenizer(["ada " * (length - 2)]).items()}
-        np.testing.assert_allclose(
-            runner(**inputs)["head_logits"], small.network(inputs)["logits"], atol=1e-4
-        )
+        np.testing.assert_allclose(runner(**inputs)["head_logits"], small.network(inputs)["logits"], atol=1e-4)
 
 
 def test_a_fixed_length_file_has_static_shapes(toy, tmp_path):
@@ -197,8 +180,7 @@ def test_the_client_examples_against_stand_in_servers(topics, served, capsys):
             instances = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["instances"]
             outputs = answer(text=tf.constant([instance["text"] for instance in instances]))
             rows = [
-                {name: values.numpy().tolist()[i] for name, values in outputs.items()}
-                for i in range(len(instances))
+                {name: values.numpy().tolist()[i] for name, values in outputs.items()} for i in range(len(instances))
             ]
             self.send_response(200 if self.path == "/v1/models/topics:predict" else 404)
             self.end_headers()
@@ -223,9 +205,7 @@ def test_the_client_examples_against_stand_in_servers(topics, served, capsys):
     assert_printed(capsys, topics.predict(TEXTS * 2))
 
 
-@pytest.mark.skipif(
-    not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH"
-)
+@pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH")
 def test_a_real_server_over_rest_and_grpc(topics, served, capsys):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         grpc_port, rest_port = first.getsockname()[1], second.getsockname()[1]

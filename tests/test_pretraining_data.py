@@ -67,9 +67,7 @@ def test_pairs_follow_the_paper(counting):
     inputs, targets, original = draw(counting)
     assert targets["sentence_labels"].mean() == pytest.approx(0.5, abs=0.03)
     assert np.mean(inputs["padding_mask"].sum(1) < 128) == pytest.approx(0.1, abs=0.025)
-    for row, label, segment_ids in zip(
-        original, targets["sentence_labels"], inputs["segment_ids"], strict=True
-    ):
+    for row, label, segment_ids in zip(original, targets["sentence_labels"], inputs["segment_ids"], strict=True):
         first, second = segments(row)
         assert (np.diff(first) == 1).all()
         assert (np.diff(second) == 1).all()
@@ -81,9 +79,7 @@ def test_pairs_follow_the_paper(counting):
 
 def test_sentence_order_and_full_rows(counting):
     _, targets, original = draw(counting, 200, sentence_task="order")
-    assert [first[0] > second[0] for first, second in map(segments, original)] == targets[
-        "sentence_labels"
-    ].tolist()
+    assert [first[0] > second[0] for first, second in map(segments, original)] == targets["sentence_labels"].tolist()
     inputs, targets, _ = draw(counting, 200, sentence_task="none")
     assert inputs["padding_mask"].sum(1).min() >= 127
     assert not targets["sentence_weights"].any()
@@ -144,22 +140,14 @@ def test_shards_are_reused_until_the_corpus_changes(corpus, monkeypatch, said):
         {"a.txt": "\n".join(map(" ".join, DOCUMENTS))},
         {"a.txt": " ".join(DOCUMENTS[0]), "b.txt.gz": "Bob left. Where\nis he?"},
         {"a.jsonl.gz": "\n".join(json.dumps({"text": " ".join(document)}) for document in DOCUMENTS)},
-        {
-            "a.txt": "".join(
-                f" = Title = \n \n {first} \n = = Part = = \n {second} \n" for first, second in DOCUMENTS
-            )
-        },
+        {"a.txt": "".join(f" = Title = \n \n {first} \n = = Part = = \n {second} \n" for first, second in DOCUMENTS)},
     ],
 )
 def test_every_layout_gives_the_same_documents(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
     expected = [(sentence, index == 0) for document in DOCUMENTS for index, sentence in enumerate(document)]
-    assert (
-        list(read_sentences(find_files(tmp_path)))
-        == list(read_sentences(find_files(f"{tmp_path}/*")))
-        == expected
-    )
+    assert list(read_sentences(find_files(tmp_path))) == list(read_sentences(find_files(f"{tmp_path}/*"))) == expected
 
 
 def test_prose_is_split_into_sentences():
@@ -173,12 +161,7 @@ def test_prose_is_split_into_sentences():
 
 @pytest.mark.parametrize(
     ("name", "documents"),
-    [
-        ("sotu", 233),
-        ("zh_literature", 837),
-        ("wikitext2/wiki.test.raw", 60),
-        ("wikitext2/wiki.valid.tokens", 60),
-    ],
+    [("sotu", 233), ("zh_literature", 837), ("wikitext2/wiki.test.raw", 60), ("wikitext2/wiki.valid.tokens", 60)],
 )
 def test_public_corpora_read_as_they_are(name, documents):
     assert sum(begins for _, begins in read_sentences(find_files(shared(f"data/{name}")))) == documents
@@ -195,8 +178,6 @@ def test_a_learned_vocabulary_covers_its_corpus():
     sentences = ["Walking, talking and walked; TALKED café."] * 20 + [ideographs]
     tokens = learning.learn(learning.count_words(sentences, lowercase=True), 1600)
     assert len(tokens) == len(set(tokens)) <= 1600
-    found = bk.Tokenizer(Vocabulary(tokens=tuple(tokens), lowercase=True)).tokenize(
-        sentences[0] + ideographs
-    )["tokens"]
+    found = bk.Tokenizer(Vocabulary(tokens=tuple(tokens), lowercase=True)).tokenize(sentences[0] + ideographs)["tokens"]
     assert found[:3] == ["walking", ",", "talking"]
     assert "[UNK]" not in found

@@ -32,9 +32,7 @@ def assert_same_weights(first, second, tolerance):
 def run_two_workers(arguments):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
-    configs = [
-        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)
-    ]
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
     workers = [
         subprocess.Popen(arguments(index), env=os.environ | {"TF_CONFIG": config})
         for index, config in enumerate(configs)
@@ -98,8 +96,7 @@ def test_two_replicas_match_one_device(toy, corpus, tmp_path, kind):
         run_two_workers(script)
         run_two_workers(
             lambda _: command(
-                "pretrain",
-                *flags(**SETTINGS, corpus=corpus, model=toy, output=tmp_path / "two", strategy=kind),
+                "pretrain", *flags(**SETTINGS, corpus=corpus, model=toy, output=tmp_path / "two", strategy=kind)
             )
         )
     np.testing.assert_allclose(np.load(tmp_path / "0.npy"), distributed_fit.fit(corpus), atol=2e-5)

@@ -50,16 +50,14 @@ SAVED_AS = {
     "tabs.tsv": table(delimiter="\t"),
     "quoted.csv": table(quoting=csv.QUOTE_ALL),
     "crlf.csv": table(lineterminator="\r\n"),
-    "cr.csv": table(lineterminator="\r"),
+    "cr.csv": table().replace("\n", "\r"),
     "bom.csv": table().encode("utf-8-sig"),
     "utf16.txt": table(delimiter="\t").encode("utf-16"),
     "utf16be.csv": table().encode("utf-16-be"),
     "western.csv": table().encode("cp1252"),
     "title.csv": "Reviews, 2024\n\n" + table() + "\n,\n",
     "hint.csv": "sep=;\n" + table(delimiter=";"),
-    "names.csv": table(
-        [(i, label, text) for i, (text, label) in enumerate(ROWS)], ("ID", " Sentiment", "REVIEW ")
-    ),
+    "names.csv": table([(i, label, text) for i, (text, label) in enumerate(ROWS)], ("ID", " Sentiment", "REVIEW ")),
     "headerless.csv": table(header=None),
     "zipped.csv.gz": gzip.compress(table().encode()),
     "lines.jsonl": "\n".join(map(json.dumps, CLEAN)) + "\n\n",
@@ -89,9 +87,10 @@ def test_chinese_encodings_are_told_apart(tmp_path, encoding, text):
 
 
 def test_decimal_commas(tmp_path):
-    assert [
-        e["label"] for e in read(written(tmp_path, "text;score\na b;3,5\nc d;-0,25\n"), "regression")
-    ] == [3.5, -0.25]
+    assert [e["label"] for e in read(written(tmp_path, "text;score\na b;3,5\nc d;-0,25\n"), "regression")] == [
+        3.5,
+        -0.25,
+    ]
 
 
 def test_stray_quotes_swallow_no_rows(tmp_path):
@@ -100,15 +99,20 @@ def test_stray_quotes_swallow_no_rows(tmp_path):
 
 
 def test_a_text_file_gives_an_input_for_every_line(tmp_path):
-    assert [
-        e["text"] for e in read(written(tmp_path, "a, b\n\nc\u2028d\n", "texts.txt"), labelled=False)
-    ] == ["a, b", "", "c\u2028d"]
+    assert [e["text"] for e in read(written(tmp_path, "a, b\n\nc\u2028d\n", "texts.txt"), labelled=False)] == [
+        "a, b",
+        "",
+        "c\u2028d",
+    ]
+
+
+def test_an_empty_text_in_a_table_of_one_column_is_an_input(tmp_path):
+    path = written(tmp_path, 'text\na, b\n""\n\nc\n')
+    assert [example["text"] for example in read(path, labelled=False)] == ["a, b", "", "c"]
 
 
 def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
-    path = written(
-        tmp_path, "-DOCSTART- -X- O\n\n# id = 1\n# NN O\nAda NN I-PER\n \t\nRome NN I-LOC", "data.conll"
-    )
+    path = written(tmp_path, "-DOCSTART- -X- O\n\n# id = 1\n# NN O\nAda NN I-PER\n \t\nRome NN I-LOC", "data.conll")
     assert [(e["words"], e["entities"]) for e in read(path, "tagging")] == [
         (["#", "Ada"], [(2, 5, "PER")]),
         (["Rome"], [(0, 4, "LOC")]),
@@ -154,24 +158,11 @@ def test_json_streams_across_chunks(tmp_path):
     assert [record for _, record in json_files.read_records(json_files.TextFile(path))] == records
 
 
-_PIECES = [
-    *'\t\n\r,;"{}[]: 1a\0',
-    "text",
-    "label",
-    '"text":',
-    '"words":',
-    '"entities":',
-    "B-X",
-    "O",
-    "null",
-    "语",
-]
+_PIECES = [*'\t\n\r,;"{}[]: 1a\0', "text", "label", '"text":', '"words":', '"entities":', "B-X", "O", "null", "语"]
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.txt"])
-@given(
-    parts=st.lists(st.one_of(st.sampled_from(_PIECES).map(str.encode), st.binary(max_size=2)), max_size=30)
-)
+@given(parts=st.lists(st.one_of(st.sampled_from(_PIECES).map(str.encode), st.binary(max_size=2)), max_size=30))
 def test_any_file_reads_or_gets_our_own_error(tmp_path_factory, name, parts):
     path = written(tmp_path_factory.getbasetemp(), b"".join(parts), name)
     for task in TASKS:
@@ -205,8 +196,5 @@ def test_public_sets_read_as_they_are(name, task, count, options):
     assert settings.get("by_character", False) == name.startswith(("resume", "weibo", "msra"))
     assert settings.get("pairs", False) == name.startswith(("mrpc", "lcqmc", "stsb"))
     assert all(
-        e["context"].startswith(text, start)
-        for e in examples
-        for text, start in e.get("answers", ())
-        if start >= 0
+        e["context"].startswith(text, start) for e in examples for text, start in e.get("answers", ()) if start >= 0
     )

@@ -2,9 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
-import keras
-import numpy as np
 import pytest
 from support import FIXTURES
 
@@ -17,17 +17,21 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
 def test_a_model_folder():
-    assert bk.load(STORED / "model").predict("ada lives")["embedding"] == pytest.approx(
-        EXPECTED["embedding"], abs=1e-5
-    )
+    assert bk.load(STORED / "model").predict("ada lives")["embedding"] == pytest.approx(EXPECTED["embedding"], abs=1e-5)
 
 
-def test_a_keras_file():
-    assert bk.BertEncoder.__name__  # Touching any class registers it with Keras.
-    outputs = keras.saving.load_model(STORED / "encoder.keras")(
-        bk.Tokenizer.from_pretrained(STORED / "model")(["ada lives"])
-    )
-    np.testing.assert_allclose(np.mean(outputs["sequence_output"][0], 0), EXPECTED["embedding"], atol=1e-5)
+def test_a_keras_file_in_a_process_that_has_only_imported_the_package():
+    inputs = {
+        name: ids.numpy().tolist() for name, ids in bk.Tokenizer.from_pretrained(STORED / "model")("ada lives").items()
+    }
+    script = f"""
+import bert_keras, keras, numpy
+encoder = keras.saving.load_model("{STORED}/encoder.keras")
+inputs = {{name: numpy.array(ids) for name, ids in {inputs}.items()}}
+print(encoder(inputs)["sequence_output"].numpy()[0].mean(0).tolist())
+"""
+    printed = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout
+    assert json.loads(printed) == pytest.approx(EXPECTED["embedding"], abs=1e-5)
 
 
 def test_a_prepared_corpus():
@@ -43,9 +47,7 @@ def test_a_training_checkpoint_resumes(tmp_path, monkeypatch, said):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     pretrain("corpus.txt", "run", model="model", **EXPECTED["settings"])
     assert "at step 3 of 6" in said.text
-    assert bk.load("run").predict("ada lives")["embedding"] == pytest.approx(
-        EXPECTED["embedding_after_run"], abs=1e-3
-    )
+    assert bk.load("run").predict("ada lives")["embedding"] == pytest.approx(EXPECTED["embedding_after_run"], abs=1e-3)
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

@@ -34,15 +34,11 @@ def trained(request, toy):
     name, settings = VARIANTS[request.param]
     examples = EXAMPLES[name]
     rate = 3e-2 if settings.get("layer_mix") else 3e-3
-    pipeline = bk.finetune(
-        name, toy, examples, epochs=120, batch_size=8, learning_rate=rate, max_length=32, **settings
-    )
+    pipeline = bk.finetune(name, toy, examples, epochs=120, batch_size=8, learning_rate=rate, max_length=32, **settings)
     inputs = [{f: example[f] for f in pipeline.task.fields_of(example)} for example in examples]
     for fields in pipeline.task.forms().values():
         for text in ("", "臺北 [MASK] 😀 ada", LONG):
-            inputs.append(
-                {f: text.split(" ")[:60] if predictor.is_list(pipeline.task, f) else text for f in fields}
-            )
+            inputs.append({f: text.split(" ")[:60] if predictor.is_list(pipeline.task, f) else text for f in fields})
     return Trained(pipeline, examples, inputs, pipeline.predict(inputs))
 
 
@@ -54,19 +50,15 @@ def test_a_prediction_does_not_depend_on_its_batch(trained):
     assert_close([trained.pipeline.predict(one) for one in trained.inputs], trained.predictions)
 
 
-def test_it_survives_saving_and_trains_under_plain_fit(trained, tmp_path):
+def test_it_survives_saving_and_trains_under_plain_fit(trained, toy, tmp_path):
     trained.pipeline.save(tmp_path / "model")
     loaded = bk.load(tmp_path / "model")
     assert loaded.task == trained.pipeline.task
     assert_close(loaded.predict(trained.inputs), trained.predictions, 1e-6)
 
-    fresh = bk.Pipeline.create(loaded.task, tmp_path / "model")
-    for weight in fresh.network.trainable_weights[-2:]:
-        weight.assign(np.random.default_rng(0).normal(size=weight.shape))
+    fresh = bk.Pipeline.create(loaded.task, toy)
     fresh.network.compile(optimizer=keras.optimizers.Adam(1e-3))
-    losses = fresh.network.fit(fresh.dataset(trained.examples, batch_size=8), epochs=10, verbose=0).history[
-        "loss"
-    ]
+    losses = fresh.network.fit(fresh.dataset(trained.examples, batch_size=8), epochs=10, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
 
 
@@ -79,14 +71,9 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
     model, task = tf.saved_model.load(str(folder)), trained.pipeline.task
     poison = [b"", b"\xff\xfe ada \xe4\xb8", b"a\0b", b"ada paris " * 1_000_000, b"a" * 10_000_000]
     for name, fields in task.forms().items():
-        good = {
-            f: [b"ada", b"paris"] if predictor.is_list(task, f) else b"ada lives in paris" for f in fields
-        }
+        good = {f: [b"ada", b"paris"] if predictor.is_list(task, f) else b"ada lives in paris" for f in fields}
         alone = model.signatures[name](**{f: tf.constant([value]) for f, value in good.items()})
-        batch = {
-            f: [value, *([p, p] if isinstance(value, list) else p for p in poison)]
-            for f, value in good.items()
-        }
+        batch = {f: [value, *([p, p] if isinstance(value, list) else p for p in poison)] for f, value in good.items()}
         together = model.signatures[name](**{f: tf.constant(values) for f, values in batch.items()})
         assert together["truncated"].numpy().tolist() == [False, False, False, False, True, True]
         for field, values in together.items():

@@ -32,14 +32,9 @@ def with_logits_by_token(pipeline, table, inputs):
         logits[TOKENS.index(token)] = row
     fields = pipeline.task.fields_of(inputs[0])
     texts = predictor.decode_inputs(pipeline.task, predictor.input_tensors(pipeline.task, fields, inputs))
-    answers = pipeline.run(
-        texts, network=lambda features: {"logits": tf.gather(logits, features["token_ids"])}
-    )
+    answers = pipeline.run(texts, network=lambda features: {"logits": tf.gather(logits, features["token_ids"])})
     rows = zip(inputs, predictor.split_rows(answers), strict=True)
-    return [
-        pipeline.task.present(one, row, pipeline.vocabulary) | {"truncated": row["truncated"]}
-        for one, row in rows
-    ]
+    return [pipeline.task.present(one, row, pipeline.vocabulary) | {"truncated": row["truncated"]} for one, row in rows]
 
 
 NAMES = {"john": np.eye(5)[1], "smith": np.eye(5)[2], "paris": np.eye(5)[3]}
@@ -53,8 +48,7 @@ def test_the_crf_against_brute_force():
     best = crf.viterbi(tf.constant(logits), tf.constant(lengths), transitions).numpy()
     for row, length in enumerate(lengths):
         scores = {
-            path: logits[row, range(length), path].sum()
-            + sum(transitions[move] for move in itertools.pairwise(path))
+            path: logits[row, range(length), path].sum() + sum(transitions[move] for move in itertools.pairwise(path))
             for path in itertools.product(range(3), repeat=length)
         }
         expected = scipy.special.logsumexp(list(scores.values())) - scores[tuple(tags[row, :length])]
@@ -86,28 +80,21 @@ def test_an_invisible_word_shifts_no_tag_and_half_an_entity_scores_nothing(toy):
     inputs = [{"words": ["John", "\u200b", "Smith", "left"]}, {"words": []}, {"words": ["U.S.", "", "Paris"]}]
     tags = [prediction["tags"] for prediction in with_logits_by_token(pipeline, NAMES, inputs)]
     assert tags == [["B-PER", "O", "I-PER", "O"], [], ["O", "O", "B-LOC"]]
-    gold = pipeline.task.prepare(
-        Example({"words": ["John", "left"], "tags": ["B-PER", "I-PER"]}, "here"), True, {}
-    )
-    assert (
-        pipeline.task.evaluate([gold], lambda inputs: with_logits_by_token(pipeline, NAMES, inputs))["f1"]
-        == 0
-    )
+    gold = pipeline.task.prepare(Example({"words": ["John", "left"], "tags": ["B-PER", "I-PER"]}, "here"), True, {})
+    assert pipeline.task.evaluate([gold], lambda inputs: with_logits_by_token(pipeline, NAMES, inputs))["f1"] == 0
 
 
 def test_entities_across_window_edges_are_found_once_and_whole(toy):
     text = "😀 John Smith lives in the sky " * 1400  # 9,800 tokens, so every place in a window is met.
-    (prediction,) = with_logits_by_token(
-        bk.Pipeline.create("tagging", toy, labels=TAGS), NAMES, [{"text": text}]
-    )
+    (prediction,) = with_logits_by_token(bk.Pipeline.create("tagging", toy, labels=TAGS), NAMES, [{"text": text}])
     assert [(e["text"], e["start"]) for e in prediction["entities"]] == [
         ("John Smith", 2 + 30 * i) for i in range(1400)
     ]
     assert not prediction["truncated"]
     for cap in ({"max_entities": 5}, {"max_windows": 2}):
-        assert with_logits_by_token(
-            bk.Pipeline.create("tagging", toy, labels=TAGS, **cap), NAMES, [{"text": text}]
-        )[0]["truncated"]
+        assert with_logits_by_token(bk.Pipeline.create("tagging", toy, labels=TAGS, **cap), NAMES, [{"text": text}])[0][
+            "truncated"
+        ]
 
 
 def test_a_character_model_reads_raw_text_as_it_was_trained(toy):
@@ -116,27 +103,18 @@ def test_a_character_model_reads_raw_text_as_it_was_trained(toy):
     pipeline = bk.finetune(
         "tagging", toy, [{"words": list(text), "tags": tags}], epochs=60, learning_rate=3e-3, batch_size=1
     )
-    assert [(e["text"], e["label"]) for e in pipeline.predict(text)["entities"]] == [
-        ("臺北10", "LOC"),
-        ("da", "PER"),
-    ]
+    assert [(e["text"], e["label"]) for e in pipeline.predict(text)["entities"]] == [("臺北10", "LOC"), ("da", "PER")]
 
 
 def test_character_spans_train_like_tags(toy):
     spans = [
-        {
-            "text": "john smith lives in rome",
-            "entities": [{"start": 0, "end": 11, "label": "PER"}, [20, 24, "LOC"]],
-        }
+        {"text": "john smith lives in rome", "entities": [{"start": 0, "end": 11, "label": "PER"}, [20, 24, "LOC"]]}
     ]
     pipeline = bk.Pipeline.create("tagging", toy, labels=["PER", "LOC"])
     targets = [
-        next(iter(pipeline.dataset(data, batch_size=1)))[1]["tags"]
-        for data in (spans, EXAMPLES["tagging"][2:3])
+        next(iter(pipeline.dataset(data, batch_size=1)))[1]["tags"] for data in (spans, EXAMPLES["tagging"][2:3])
     ]
-    assert [[pipeline.task.labels[i] for i in tags[0]] for tags in targets] == [
-        EXAMPLES["tagging"][2]["tags"]
-    ] * 2
+    assert [[pipeline.task.labels[i] for i in tags[0]] for tags in targets] == [EXAMPLES["tagging"][2]["tags"]] * 2
 
 
 def test_a_chinese_answer_is_its_own_characters(toy, said):
@@ -157,9 +135,7 @@ def test_answers_lie_in_the_context_and_appear_once(toy):
     pipeline = bk.Pipeline.create("question_answering", toy, max_length=48, stride=4)
     table = {"[SEP]": [9, 9], "who": [9, 9], "[CLS]": [9, 9], "ada": [2, 2]}
     contexts = ["ada left", "", "the " * 60 + "ada" + " the" * 60]
-    short, empty, long = with_logits_by_token(
-        pipeline, table, [{"question": "who", "context": c} for c in contexts]
-    )
+    short, empty, long = with_logits_by_token(pipeline, table, [{"question": "who", "context": c} for c in contexts])
     assert (short["answer"], len(short["candidates"])) == ("ada", 3)
     assert sum(candidate["score"] for candidate in short["candidates"]) == pytest.approx(1)
     assert (empty["answer"], empty["candidates"]) == ("", [])
@@ -169,12 +145,8 @@ def test_answers_lie_in_the_context_and_appear_once(toy):
 
 
 def test_the_no_answer_threshold_is_tuned():
-    examples = [
-        Example({"question": "?", "answers": answers}, "here") for answers in ([("x", 0)], [("x", 0)], [])
-    ]
-    predictions = [
-        {"candidates": [{"answer": "x"}], "no_answer_margin": margin} for margin in (1.0, 3.0, 5.0)
-    ]
+    examples = [Example({"question": "?", "answers": answers}, "here") for answers in ([("x", 0)], [("x", 0)], [])]
+    predictions = [{"candidates": [{"answer": "x"}], "no_answer_margin": margin} for margin in (1.0, 3.0, 5.0)]
     assert (
         TASKS["question_answering"](no_answer_threshold=0.0)
         .tuned_on(examples, lambda _: predictions)
@@ -227,9 +199,7 @@ def test_embeddings_pool_the_chosen_layers(toy):
     )
     states = encoder(tokenizer(["ada lives"]))["hidden_states"].numpy()[0, [0, 2]].mean(0)
     for pooling, expected in {"cls": states[0], "mean": states.mean(0), "max": states.max(0)}.items():
-        predictions = bk.load(toy, pooling=pooling, layers=[0, -1]).predict(
-            ["ada lives", "a longer text than that"]
-        )
+        predictions = bk.load(toy, pooling=pooling, layers=[0, -1]).predict(["ada lives", "a longer text than that"])
         np.testing.assert_allclose(predictions[0]["embedding"], expected, atol=1e-5)
 
 
@@ -248,37 +218,30 @@ def test_a_network_survives_a_keras_file(toy, tmp_path):
     pipeline.network.save(tmp_path / "network.keras")
     inputs = pipeline.tokenizer(["ada lives"])
     np.testing.assert_allclose(
-        keras.saving.load_model(tmp_path / "network.keras")(inputs)["logits"],
-        pipeline.network(inputs)["logits"],
+        keras.saving.load_model(tmp_path / "network.keras")(inputs)["logits"], pipeline.network(inputs)["logits"]
     )
 
 
 def test_sentence_transformers_models_equal_their_library():
     texts = references()["texts"]
     embeddings = [
-        p["embedding"][::7]
-        for p in bk.load(from_hub("sentence-transformers/all-MiniLM-L6-v2")).predict(texts)
+        p["embedding"][::7] for p in bk.load(from_hub("sentence-transformers/all-MiniLM-L6-v2")).predict(texts)
     ]
     assert_close(embeddings, references()["embeddings"])
     reranker = bk.load(from_hub("cross-encoder/ms-marco-MiniLM-L6-v2"))
     assert reranker.task.pairs
     assert_close(
-        [p["value"] for p in reranker.predict([(references()["query"], t) for t in texts])],
-        references()["reranker"],
+        [p["value"] for p in reranker.predict([(references()["query"], t) for t in texts])], references()["reranker"]
     )
 
 
 def test_hub_checkpoints_load_with_their_task():
     sentiment = bk.load(from_hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english"))
-    assert (
-        round(sentiment.evaluate(shared("data/sst2/dev.tsv"))["accuracy"], 4) == 0.9106
-    )  # Its model card's.
+    assert round(sentiment.evaluate(shared("data/sst2/dev.tsv"))["accuracy"], 4) == 0.9106  # Its model card's.
     entities = bk.load(from_hub("dslim/bert-base-NER")).predict("Ada Lovelace moved to Paris.")["entities"]
     assert [(e["text"], e["label"]) for e in entities] == [("Ada Lovelace", "PER"), ("Paris", "LOC")]
     reader = bk.load(from_hub("distilbert/distilbert-base-cased-distilled-squad"))
     assert (
-        reader.predict({"question": "Where did Ada move?", "context": "Ada moved to Paris in 1843."})[
-            "answer"
-        ]
+        reader.predict({"question": "Where did Ada move?", "context": "Ada moved to Paris in 1843."})["answer"]
         == "Paris"
     )

@@ -7,18 +7,7 @@ import tokenizers
 from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
-from support import (
-    CHINESE,
-    MULTILINGUAL,
-    RELATIVES,
-    TINY,
-    TOKENS,
-    UNCASED,
-    from_hub,
-    shared,
-    toy_tokenizer,
-    udhr,
-)
+from support import CHINESE, MULTILINGUAL, RELATIVES, TINY, TOKENS, UNCASED, from_hub, shared, toy_tokenizer, udhr
 
 import bert_keras as bk
 from bert_keras.data.text_files import TextFile
@@ -42,8 +31,7 @@ def assert_same_ids(tokenizer, reference, texts):
 def cases():
     entries = json.loads(shared("tokenizer_cases.json").read_text())
     return [
-        (bytes.fromhex(case["hex"]) if "hex" in case else case["text"].encode(), case["expected"])
-        for case in entries
+        (bytes.fromhex(case["hex"]) if "hex" in case else case["text"].encode(), case["expected"]) for case in entries
     ]
 
 
@@ -84,9 +72,7 @@ def test_the_recorded_cases(published, in_litert):
 
 
 def test_real_text_gets_the_reference_ids(published):
-    files = [
-        path for name in ("zh_literature", "sotu") for path in sorted(shared(f"data/{name}").rglob("*.txt"))
-    ]
+    files = [path for name in ("zh_literature", "sotu") for path in sorted(shared(f"data/{name}").rglob("*.txt"))]
     assert len(files) > 1000
     assert_same_ids(*published[1:], udhr() + [line for path in files for line in TextFile(path).lines()])
 
@@ -94,8 +80,7 @@ def test_real_text_gets_the_reference_ids(published):
 def test_every_code_point_gets_the_reference_ids(published):
     points = [point for point in range(0x32000) if not 0xD800 <= point < 0xE000]
     assert_same_ids(
-        *published[1:],
-        [" ".join(f"a{chr(p)}b" for p in points[i : i + 64]) for i in range(0, len(points), 64)],
+        *published[1:], [" ".join(f"a{chr(p)}b" for p in points[i : i + 64]) for i in range(0, len(points), 64)]
     )
 
 
@@ -107,10 +92,7 @@ def test_builtin_ops_agree_on_every_script(published, in_litert):
 
 
 @given(
-    st.lists(
-        st.one_of(st.binary(max_size=4), st.text(max_size=8).map(str.encode), st.just(b"unaffable")),
-        max_size=8,
-    )
+    st.lists(st.one_of(st.binary(max_size=4), st.text(max_size=8).map(str.encode), st.just(b"unaffable")), max_size=8)
 )
 def test_builtin_ops_agree_on_any_bytes(published, in_litert, parts):
     utf8 = b"".join(parts)
@@ -123,9 +105,7 @@ def test_relatives_get_the_reference_ids(name):
     folder = from_hub(name, with_weights=False)
     tokenizer, reference = bk.Tokenizer.from_pretrained(folder), reference_for(folder)
     sentences = [
-        line.split("\t")[0]
-        for f in ("dev", "train")
-        for line in TextFile(shared(f"data/sst2/{f}.tsv")).lines()
+        line.split("\t")[0] for f in ("dev", "train") for line in TextFile(shared(f"data/sst2/{f}.tsv")).lines()
     ]
     assert_same_ids(tokenizer, reference, sentences + udhr())
     text = "It's  a Café in 東京, isn't it?"
@@ -143,17 +123,15 @@ def test_the_chinese_vocabulary_keeps_its_ids():
 def test_casing_is_inferred_followed_or_overruled():
     assert bk.Tokenizer.from_pretrained(from_hub(TINY, False)).tokenize("Apple")["tokens"] == ["apple"]
     assert bk.Tokenizer.from_pretrained(from_hub(CHINESE, False)).tokenize("Apple")["tokens"] == ["[UNK]"]
-    assert bk.Tokenizer.from_pretrained(from_hub(CHINESE, False), lowercase=True).tokenize("Apple")[
-        "tokens"
-    ] == ["apple"]
+    assert bk.Tokenizer.from_pretrained(from_hub(CHINESE, False), lowercase=True).tokenize("Apple")["tokens"] == [
+        "apple"
+    ]
 
 
 def test_pairs_are_cut_by_berts_rule():
     sizes = [(300, 300), (10, 0), (300, 0), (0, 300), (5, 300), (300, 5), (63, 63), (62, 63)]
     rows = toy_tokenizer()(["a " * a for a, _ in sizes], ["b " * b for _, b in sizes], max_length=128)
-    for (a, b), ids, segments in zip(
-        sizes, rows["token_ids"].numpy(), rows["segment_ids"].numpy(), strict=True
-    ):
+    for (a, b), ids, segments in zip(sizes, rows["token_ids"].numpy(), rows["segment_ids"].numpy(), strict=True):
         while a + b > (125 if b else 126):
             a, b = (a - 1, b) if a > b else (a, b - 1)
         expected = ["[CLS]", *"a" * a, "[SEP]", *([*"b" * b, "[SEP]"] if b else [])]
@@ -167,9 +145,7 @@ def test_added_tokens_match_inside_words_as_in_the_reference():
     reference.add_tokens(list(added))
     texts = ["anti-COVID19s and covidcovid", "使用语言模型", "covi d"]
     expected = [reference.encode(text, add_special_tokens=False).ids for text in texts]
-    assert [
-        result["ids"] for result in toy_tokenizer(tokens=TOKENS + added, added=added).tokenize(texts)
-    ] == expected
+    assert [result["ids"] for result in toy_tokenizer(tokens=TOKENS + added, added=added).tokenize(texts)] == expected
 
 
 def test_a_lone_surrogate_does_not_shift_offsets():

@@ -15,9 +15,7 @@ from bert_keras.training import folder, settings, trainer
 
 @pytest.fixture
 def batch(corpus):
-    return next(
-        bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=7, max_length=32).as_numpy_iterator()
-    )
+    return next(bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=7, max_length=32).as_numpy_iterator())
 
 
 def after_one_step(batch, policy="float32", **options):
@@ -27,9 +25,7 @@ def after_one_step(batch, policy="float32", **options):
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(0.1), **options)
     logs = model.train_on_batch(*batch, return_dict=True)
-    return np.concatenate(
-        [(new - old).ravel() for old, new in zip(before, model.get_weights(), strict=True)]
-    ), logs
+    return np.concatenate([(new - old).ravel() for old, new in zip(before, model.get_weights(), strict=True)]), logs
 
 
 def test_zero_gradients_shrink_kernels_alone():
@@ -81,17 +77,10 @@ def test_half_precision_is_close_even_with_an_empty_row(batch, policy):
 
 
 def test_plain_fit_pretrains_logs_and_saves(corpus, tmp_path):
-    model, data = (
-        toy_pretrainer(),
-        bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=8, max_length=32),
-    )
+    model, data = (toy_pretrainer(), bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=8, max_length=32))
     model.compile(optimizer=bk.create_optimizer(learning_rate=3e-3, steps=40))
     history = model.fit(
-        data,
-        validation_data=data,
-        epochs=3,
-        verbose=0,
-        callbacks=[keras.callbacks.TensorBoard(tmp_path / "logs")],
+        data, validation_data=data, epochs=3, verbose=0, callbacks=[keras.callbacks.TensorBoard(tmp_path / "logs")]
     ).history
     assert history["val_mlm_loss"][-1] < history["val_mlm_loss"][0] < history["mlm_loss"][0]
     model.save_pretrained(tmp_path / "model", toy_tokenizer())
@@ -127,9 +116,7 @@ def test_a_run_with_two_phases_logs_everything(toy, corpus, tmp_path):
         "attention/last_block",
         "_hparams_/session_start_info",
     }
-    assert (tmp_path / "run/logs/tokens.tsv").read_text().split("\n")[:-1] == list(
-        toy_tokenizer().vocabulary.tokens
-    )
+    assert (tmp_path / "run/logs/tokens.tsv").read_text().split("\n")[:-1] == list(toy_tokenizer().vocabulary.tokens)
     assert list((tmp_path / "run/logs").rglob("*.xplane.pb"))
 
 
@@ -167,9 +154,9 @@ def test_the_best_epoch_is_kept(toy):
     examples = EXAMPLES["classification"]
     flipped = [example | {"label": "up" if example["label"] == "down" else "down"} for example in examples]
     scores = [
-        bk.finetune(
-            "classification", toy, examples, flipped, epochs=25, learning_rate=3e-3, best_epoch=best
-        ).evaluate(flipped)["accuracy"]
+        bk.finetune("classification", toy, examples, flipped, epochs=25, learning_rate=3e-3, best_epoch=best).evaluate(
+            flipped
+        )["accuracy"]
         for best in (True, False)
     ]
     assert scores[0] > scores[1] == 0
@@ -199,11 +186,7 @@ def test_divergence_stops_the_run(toy, tmp_path):
 def test_bad_input_is_refused_before_training(toy, tmp_path):
     with pytest.raises(bk.InputError, match='Example 1: the label "sideways"'):
         bk.finetune(
-            "classification",
-            toy,
-            EXAMPLES["classification"],
-            [{"text": "a", "label": "sideways"}],
-            tmp_path / "run",
+            "classification", toy, EXAMPLES["classification"], [{"text": "a", "label": "sideways"}], tmp_path / "run"
         )
     assert not (tmp_path / "run/checkpoints").exists()
     (tmp_path / "notes.txt").write_text("mine")

@@ -67,25 +67,19 @@ def _find(model: storage.PathLike, with_weights: bool) -> Path:
     if not path.exists():
         return hub.fetch(str(model), with_weights)
     if path.suffix.lower() != ".zip":
-        raise InputError(
-            f"{path} is a file, and a model is a folder or a zip. Pass the folder that holds it."
-        )
+        raise InputError(f"{path} is a file, and a model is a folder or a zip. Pass the folder that holds it.")
     return _unzip(path)
 
 
 def _format_of(folder: Path, default: ModuleType | None = None) -> ModuleType:
     if storage.current_file(folder, native.MANIFEST).exists():
         return native
-    if (folder / tf1.CONFIG).exists() and (
-        any(folder.glob("*.index")) or not (folder / "config.json").exists()
-    ):
+    if (folder / tf1.CONFIG).exists() and (any(folder.glob("*.index")) or not (folder / "config.json").exists()):
         return tf1
     if (folder / "config.json").exists():
         return kerashub if "class_name" in storage.read_json(folder / "config.json") else huggingface
     if (folder / native.RUN_MARKER).exists():
-        raise InputError(
-            f"{folder} is a training run that has not finished. Run its command again to finish it."
-        )
+        raise InputError(f"{folder} is a training run that has not finished. Run its command again to finish it.")
     if default:
         return default
     raise InputError(
@@ -100,13 +94,9 @@ def _unzip(path: Path) -> Path:
     with reading(path), zipfile.ZipFile(path) as archive:
         for entry in archive.namelist():
             if not (folder / entry).resolve().is_relative_to(folder):
-                raise InputError(
-                    f"{path}: the entry {quote(entry)} leaves its folder. Get the zip from its makers."
-                )
+                raise InputError(f"{path}: the entry {quote(entry)} leaves its folder. Get the zip from its makers.")
         if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_UNZIPPED_BYTES:
-            raise InputError(
-                f"{path} unpacks to {size:,} bytes, and the limit is 16 GiB. Unpack it yourself."
-            )
+            raise InputError(f"{path} unpacks to {size:,} bytes, and the limit is 16 GiB. Unpack it yourself.")
         archive.extractall(folder)
     inside = [entry for entry in folder.iterdir() if entry.name != "__MACOSX"]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

@@ -28,16 +28,10 @@ def fetch(name: str, with_weights: bool) -> Path:
             files = huggingface_hub.list_repo_files(name)
             best = next((f for f in WEIGHT_FILES if f in files or f"{f}.index.json" in files), native.WEIGHTS)
             patterns += [best, best.replace(".", "-*-of-*.")]
-        return Path(
-            huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=_OTHER_RUNTIMES)
-        )
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=_OTHER_RUNTIMES))
     except Exception as error:  # The HTTP client's own errors pass through the hub's library.
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        if isinstance(error, errors.HFValidationError) or getattr(response, "status_code", 0) in (
-            401,
-            403,
-            404,
-        ):
+        if isinstance(error, errors.HFValidationError) or getattr(response, "status_code", 0) in (401, 403, 404):
             raise InputError(
                 f"{quote(name, 200)} is neither a folder here nor a public model on the Hugging Face hub. Check "
                 "the spelling (as in google-bert/bert-base-uncased), or set HF_TOKEN if the model is private."

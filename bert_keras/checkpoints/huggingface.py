@@ -62,9 +62,7 @@ def read(folder: Path, source: str) -> Checkpoint:
         table = list(names.names(family, config, prefix, "classifier.out_proj.weight" in theirs))
         weights = names.to_ours(theirs, table)
         classifier = weights.get("classifier/dense/bias")
-        task, settings = huggingface_config.read_task(
-            stored, folder, len(classifier()) if classifier else None
-        )
+        task, settings = huggingface_config.read_task(stored, folder, len(classifier()) if classifier else None)
     names.report_unused(source, [name for name in theirs if not _REDUNDANT.search(name)], table)
     return Checkpoint(source, config, read_vocabulary(folder), weights, task, settings)
 

@@ -50,9 +50,7 @@ _POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"
 
 def read_config(stored: dict[str, Any], source: str) -> BertConfig:
     model_type = stored.get("model_type", "bert")
-    unsupported = {
-        key: stored[key] for key, only in _ONLY_VALUES.items() if stored.get(key) not in (only, None)
-    }
+    unsupported = {key: stored[key] for key, only in _ONLY_VALUES.items() if stored.get(key) not in (only, None)}
     if model_type not in MODEL_TYPES or unsupported:
         key, value = next(iter(unsupported.items()), ("model_type", model_type))
         raise InputError(
@@ -84,17 +82,13 @@ def read_task(stored: dict[str, Any], folder: Path, classes: int | None) -> tupl
     if task == "classification" and stored.get("problem_type") == _PROBLEM_TYPES["multilabel"]:
         task = "multilabel"
     elif task == "classification" and classes == 1:
-        return "regression", {
-            "pairs": any(key.startswith(("sbert_ce", "sentence_transformers")) for key in stored)
-        }
+        return "regression", {"pairs": any(key.startswith(("sbert_ce", "sentence_transformers")) for key in stored)}
     named = stored.get("id2label") or {}
     return task, {"labels": [str(named.get(str(index), f"LABEL_{index}")) for index in range(classes)]}
 
 
 def _read_sentence_transformer(folder: Path) -> dict[str, Any]:
-    modules = {
-        m["type"].rpartition(".")[2]: m["path"] for m in storage.read_json(folder / "modules.json", list)
-    }
+    modules = {m["type"].rpartition(".")[2]: m["path"] for m in storage.read_json(folder / "modules.json", list)}
     pooling = storage.read_json(folder / modules["Pooling"] / "config.json")
     flags = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if "_mode_" in key and on]
     modes = [_POOLING_FLAGS.get(flag, flag) for flag in flags] or [pooling.get("pooling_mode")]
@@ -136,15 +130,9 @@ def to_stored(checkpoint: Checkpoint) -> dict[str, Any]:
     if task in TASK_CLASSES:
         ending = TASK_CLASSES[task]
     elif checkpoint.has("masked_lm"):
-        ending = (
-            "ForPreTraining"
-            if checkpoint.has("sentence") and model_type in ("bert", "albert")
-            else "ForMaskedLM"
-        )
+        ending = "ForPreTraining" if checkpoint.has("sentence") and model_type in ("bert", "albert") else "ForMaskedLM"
     else:
-        ending = (
-            "ForNextSentencePrediction" if checkpoint.has("sentence") and model_type == "bert" else "Model"
-        )
+        ending = "ForNextSentencePrediction" if checkpoint.has("sentence") and model_type == "bert" else "Model"
     if task in _PROBLEM_TYPES:
         stored["problem_type"] = _PROBLEM_TYPES[task]
     if labels := ["value"] if task == "regression" else checkpoint.settings.get("labels"):

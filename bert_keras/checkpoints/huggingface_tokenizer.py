@@ -37,9 +37,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
         declared |= {entry["id"]: entry for entry in combined.get("added_tokens", [])}
         tokens += [declared[index]["content"] for index in sorted(declared) if index >= len(tokens)]
         control = {fields.get(ours, getattr(Vocabulary, ours)) for ours in _SPECIAL_KEYS}
-        fields["added"] = tuple(
-            e["content"] for _, e in sorted(declared.items()) if e["content"] not in control
-        )
+        fields["added"] = tuple(e["content"] for _, e in sorted(declared.items()) if e["content"] not in control)
 
         if fields["algorithm"] == "wordpiece":
             normalizer = combined.get("normalizer") or {}
@@ -93,8 +91,7 @@ def write_vocabulary(vocabulary: Vocabulary, folder: Path, max_length: int) -> N
     options: dict[str, Any] = {theirs: getattr(vocabulary, ours) for ours, theirs in _SPECIAL_KEYS.items()}
     options |= {"do_lower_case": vocabulary.lowercase, "model_max_length": max_length}
     options["added_tokens_decoder"] = {
-        vocabulary.ids[token]: {"content": token, "special": False, "normalized": True}
-        for token in vocabulary.added
+        vocabulary.ids[token]: {"content": token, "special": False, "normalized": True} for token in vocabulary.added
     }
     if vocabulary.algorithm == "wordpiece":
         write_lines(folder / "vocab.txt", vocabulary.tokens)

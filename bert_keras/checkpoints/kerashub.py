@@ -35,10 +35,7 @@ def _variables(backbone: Any) -> dict[str, Any]:
         "embeddings/positions/embeddings": backbone.position_embedding.position_embeddings,
         "embeddings/segments/embeddings": backbone.segment_embedding.embeddings,
     }
-    groups = [
-        (["embeddings/norm"], backbone.embeddings_layer_norm),
-        (["pooler/dense"], backbone.pooled_dense),
-    ]
+    groups = [(["embeddings/norm"], backbone.embeddings_layer_norm), (["pooler/dense"], backbone.pooled_dense)]
     for index, block in enumerate(backbone.transformer_layers):
         groups.append(([f"blocks/{index}/{name}" for name in _BLOCK_LAYERS], block))
     for layers, owner in groups:
@@ -83,9 +80,7 @@ def to_backbone(checkpoint: Checkpoint) -> Any:
             config.hidden_act,
             config.layer_norm_eps,
         )
-    backbone = keras_nlp.models.BertBackbone(
-        **{theirs: getattr(config, ours) for theirs, ours in _FIELDS.items()}
-    )
+    backbone = keras_nlp.models.BertBackbone(**{theirs: getattr(config, ours) for theirs, ours in _FIELDS.items()})
     variables = _variables(backbone)
     for name in variables.keys() & checkpoint.weights.keys():
         variables[name].assign(np.reshape(checkpoint.weights[name](), variables[name].shape))
@@ -105,14 +100,10 @@ def read(folder: Path, source: str) -> Checkpoint:
 
     stored = storage.read_json(folder / "config.json")
     if stored["class_name"] != "BertBackbone":
-        raise InputError(
-            f"{source} is a preset of {quote(stored['class_name'])}. Choose one of a BertBackbone."
-        )
+        raise InputError(f"{source} is a preset of {quote(stored['class_name'])}. Choose one of a BertBackbone.")
     with reading(folder / "model.weights.h5"):
         # Built from numbers alone: `from_preset` would import whichever module the file names.
-        backbone = keras_nlp.models.BertBackbone(
-            **{k: v for k, v in stored["config"].items() if k in _FIELDS}
-        )
+        backbone = keras_nlp.models.BertBackbone(**{k: v for k, v in stored["config"].items() if k in _FIELDS})
         backbone.load_weights(folder / "model.weights.h5")
     if (folder / "task.weights.h5").exists():
         log.warning("%s: the preset's backbone is read, and its task head is not.", source)

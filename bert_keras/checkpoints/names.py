@@ -116,9 +116,7 @@ def report_unused(source: str, theirs: list[str], table: list[Name]) -> None:
             "Check num_hidden_layers, or use the config that came with these weights."
         )
     if unused:
-        log.warning(
-            "%s: these weights belong to no known head and are not used: %s.", source, listing(unused)
-        )
+        log.warning("%s: these weights belong to no known head and are not used: %s.", source, listing(unused))
 
 
 def keep_writable(checkpoint: Checkpoint, table: list[Name], format_name: str) -> Checkpoint:
@@ -132,6 +130,4 @@ def keep_writable(checkpoint: Checkpoint, table: list[Name], format_name: str) -
         )
     # An optional layer is named after the setting that turns it on, as with "crf".
     gone = {step for name in lost for step in name.split("/")}
-    return dataclasses.replace(
-        checkpoint, settings={k: v for k, v in checkpoint.settings.items() if k not in gone}
-    )
+    return dataclasses.replace(checkpoint, settings={k: v for k, v in checkpoint.settings.items() if k not in gone})

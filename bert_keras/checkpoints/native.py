@@ -43,9 +43,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     weights = tensor_files.read_safetensors(storage.current_file(folder, WEIGHTS))
     with reading(folder / MANIFEST):
         config = BertConfig(**manifest["config"])
-        return Checkpoint(
-            source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"]
-        )
+        return Checkpoint(source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"])
 
 
 def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None:

@@ -10,16 +10,14 @@ import tensorflow as tf
 
 from bert_keras import storage
 from bert_keras.checkpoints import names
-from bert_keras.checkpoints.record import Checkpoint, reading
+from bert_keras.checkpoints.record import Checkpoint, Weights, reading
 from bert_keras.checkpoints.vocabulary import Vocabulary, write_lines
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError
 from bert_keras.reporting import log
 
 CONFIG = "bert_config.json"
-_OPTIMIZER_STATE = re.compile(
-    r"(^|/)(adam_[mv]|Adam(_1)?|AdamWeightDecayOptimizer(_1)?|global_step|beta\d_power)$"
-)
+_OPTIMIZER_STATE = re.compile(r"(^|/)(adam_[mv]|Adam(_1)?|AdamWeightDecayOptimizer(_1)?|global_step|beta\d_power)$")
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -44,7 +42,7 @@ def read(folder: Path, source: str) -> Checkpoint:
         with reading(prefix):
             return reader.get_tensor(name)
 
-    theirs = {
+    theirs: Weights = {
         name: functools.partial(read_array, name) for name in shapes if not _OPTIMIZER_STATE.search(name)
     }
     table = list(names.names("tf1", config, "bert/"))
@@ -60,9 +58,7 @@ def _task_of(shapes: dict[str, list[int]]) -> tuple[str | None, dict[str, Any]]:
         return None, {}
     (classes,) = shapes["output_bias"]
     # Google's checkpoints do not record the labels' names.
-    return (
-        ("regression", {}) if classes == 1 else ("classification", {"labels": list(map(str, range(classes)))})
-    )
+    return ("regression", {}) if classes == 1 else ("classification", {"labels": list(map(str, range(classes)))})
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:

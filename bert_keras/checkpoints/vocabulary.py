@@ -49,15 +49,9 @@ class Vocabulary:
     def readable_tokens(self) -> tuple[str, ...]:
         """The tokens without the marks by which BPE and SentencePiece show a space, as "Paris" for "ĠParis"."""
         if self.algorithm != "byte_bpe":
-            return (
-                tuple(t.removeprefix("▁") or t for t in self.tokens)
-                if self.sentencepiece_model
-                else self.tokens
-            )
+            return tuple(t.removeprefix("▁") or t for t in self.tokens) if self.sentencepiece_model else self.tokens
         to_bytes = {ord(character): byte for byte, character in enumerate(byte_characters())}
-        texts = (
-            t.translate(to_bytes).encode("latin-1", "replace").decode(errors="replace") for t in self.tokens
-        )
+        texts = (t.translate(to_bytes).encode("latin-1", "replace").decode(errors="replace") for t in self.tokens)
         return tuple(text.removeprefix(" ") or text for text in texts)
 
     def settings(self) -> dict[str, Any]:

@@ -28,12 +28,7 @@ def run(output: str = "bert-keras-demo") -> None:
             storage.remove(folder / part)
         log.info("\n1. Pretraining a little, on a few bundled paragraphs.")
         pretrain(
-            samples.CORPUS,
-            folder / "pretrained",
-            steps=20,
-            batch_size=16,
-            max_length=64,
-            **_starting_point(folder),
+            samples.CORPUS, folder / "pretrained", steps=20, batch_size=16, max_length=64, **_starting_point(folder)
         )
         log.info("\n2. Fine-tuning on bundled, model-labelled sentences about four topics.")
         options = {"epochs": 12, "batch_size": 16, "learning_rate": 5e-4, "best_epoch": False}
@@ -49,9 +44,7 @@ def run(output: str = "bert-keras-demo") -> None:
     log.info("\n4. Loading the exports afresh, and asking about new sentences.")
     for path in exports:
         print(f"{path}:")
-        for text, prediction in zip(
-            samples.NEW_TEXTS, api.load(path).predict(samples.NEW_TEXTS), strict=True
-        ):
+        for text, prediction in zip(samples.NEW_TEXTS, api.load(path).predict(samples.NEW_TEXTS), strict=True):
             print(f"  {prediction['label']:11}{prediction['score']:.2f}  {text}", flush=True)
     log.info("\nEverything is in %s. To see the runs: tensorboard --logdir %s", folder, folder)
 
@@ -63,9 +56,7 @@ def _starting_point(folder: Path) -> dict[str, Any]:
     try:
         formats.read(_TINY)
     except InputError as error:
-        log.warning(
-            "%s\nWithout the hub, the demo starts from random weights, so expect poorer answers.", error
-        )
+        log.warning("%s\nWithout the hub, the demo starts from random weights, so expect poorer answers.", error)
         vocab.run([str(samples.CORPUS), str(samples.TOPICS)], 2000, str(folder / "vocab.txt"))
         return {"config": "bert_tiny", "vocab": str(folder / "vocab.txt")}
     return {"model": _TINY}

@@ -9,15 +9,7 @@ EXAMPLE = "bert-keras evaluate --model runs/mine --data dev.csv"
 REQUIRED = ("model", "data")
 _FOR_CORPORA = ("examples", "layout", "seed")
 _FOR_EXAMPLES = ("per_label", "batch_size", *flags.READING)
-OPTIONAL = (
-    "task",
-    *_FOR_EXAMPLES,
-    *flags.TASK_SETTINGS,
-    *_FOR_CORPORA,
-    "mask_rate",
-    "whole_words",
-    "sentence_task",
-)
+OPTIONAL = ("task", *_FOR_EXAMPLES, *flags.TASK_SETTINGS, *_FOR_CORPORA, "mask_rate", "whole_words", "sentence_task")
 
 
 def run(data: str, **options: Any) -> None:

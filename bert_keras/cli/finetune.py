@@ -4,7 +4,10 @@ from typing import Any
 
 from bert_keras.cli import flags
 
-EXAMPLE = "bert-keras finetune --task classification --model google-bert/bert-base-uncased --train train.csv --output runs/mine"
+EXAMPLE = (
+    "bert-keras finetune --task classification --model google-bert/bert-base-uncased --train "
+    "train.csv --output runs/mine"
+)
 REQUIRED = ("task", "model", "train", "output")
 OPTIONAL = ("eval", "epochs", "best_epoch", *flags.TRAINING, *flags.READING, *flags.TASK_SETTINGS)
 

@@ -9,17 +9,13 @@ from absl import flags
 
 from bert_keras.errors import InputError, check_choice, quote
 
-_TEXT, _INTEGER, _NUMBER, _SWITCH = (
-    flags.DEFINE_string,
-    flags.DEFINE_integer,
-    flags.DEFINE_float,
-    flags.DEFINE_bool,
-)
+_TEXT, _INTEGER, _NUMBER, _SWITCH = (flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float, flags.DEFINE_bool)
 FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "model": (_TEXT, "A hub name, or a model folder or zip in any supported format."),
     "task": (
         _TEXT,
-        "classification, multilabel, regression, multiple_choice, tagging, question_answering, embedding, fill_mask or next_sentence; for evaluate also pretraining.",
+        "classification, multilabel, regression, multiple_choice, tagging, question_answering, "
+        "embedding, fill_mask or next_sentence; for evaluate also pretraining.",
     ),
     "output": (_TEXT, "Where the result goes."),
     "data": (_TEXT, "A data file: CSV, TSV, xlsx, JSON, JSON Lines, CoNLL, SQuAD, or a text a line."),
@@ -142,9 +138,7 @@ def _labels(value: str) -> list[str]:
 
     is_file = len(value) < 250 and ("," not in value or Path(value).is_file())
     return [
-        label.strip()
-        for label in (TextFile(Path(value)).lines() if is_file else value.split(","))
-        if label.strip()
+        label.strip() for label in (TextFile(Path(value)).lines() if is_file else value.split(",")) if label.strip()
     ]
 
 
@@ -163,8 +157,4 @@ def _layers(value: str) -> list[int]:
         raise InputError(f"--layers is {quote(value)}. Give numbers, as in --layers=-2,-1.") from None
 
 
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "labels": _labels,
-    "class_weights": _class_weights,
-    "layers": _layers,
-}
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {"labels": _labels, "class_weights": _class_weights, "layers": _layers}

@@ -36,9 +36,7 @@ def main() -> NoReturn:
         if is_verbose:
             raise
         print(
-            f"{error}. Check the path, its permissions and the free space."
-            if isinstance(error, OSError)
-            else error,
+            f"{error}. Check the path, its permissions and the free space." if isinstance(error, OSError) else error,
             file=sys.stderr,
         )
         sys.exit(2)
@@ -57,14 +55,13 @@ def run(arguments: list[str]) -> None:
     options, texts = flags.parse(rest, (*command.REQUIRED, *command.OPTIONAL, "verbose"))
     options.pop("verbose", None)
     if missing := [f"--{flag}" for flag in command.REQUIRED if flag not in options]:
-        raise InputError(
-            f"bert-keras {name} needs {' and '.join(missing)}. For example:\n  {command.EXAMPLE}"
-        )
+        raise InputError(f"bert-keras {name} needs {' and '.join(missing)}. For example:\n  {command.EXAMPLE}")
     if getattr(command, "TAKES_TEXTS", False):
         options["texts"] = texts
     elif texts:
         raise InputError(
-            f"{quote(texts[0])} follows no flag. Put it after its flag, and quote a glob. For example:\n  {command.EXAMPLE}"
+            f"{quote(texts[0])} follows no flag. Put it after its flag, and quote a glob. For example:\n "
+            f" {command.EXAMPLE}"
         )
     command.run(**options)
 
@@ -75,14 +72,15 @@ def _command(name: str) -> ModuleType:
 
 def _overview() -> str:
     commands = "\n".join(f"  {name:10}{_command(name).__doc__}" for name in COMMANDS)
-    return f"Usage: bert-keras COMMAND [flags]\n\n{commands}\n\n`bert-keras COMMAND --help` shows its flags and an example."
+    return (
+        f"Usage: bert-keras COMMAND [flags]\n\n{commands}\n\n`bert-keras COMMAND --help` shows its "
+        "flags and an example."
+    )
 
 
 def _help(name: str, command: ModuleType) -> str:
     def describe(flag: str) -> str:
-        return textwrap.fill(
-            flags.FLAGS[flag][1], 110, initial_indent=f"  --{flag:21}", subsequent_indent=" " * 25
-        )
+        return textwrap.fill(flags.FLAGS[flag][1], 110, initial_indent=f"  --{flag:21}", subsequent_indent=" " * 25)
 
     usage = " ".join([name, *(f"--{flag} {flag.upper()}" for flag in command.REQUIRED), "[flags]"])
     described = "\n".join(map(describe, (*command.REQUIRED, *command.OPTIONAL, "verbose")))

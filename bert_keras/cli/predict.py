@@ -15,8 +15,6 @@ def run(texts: list[str], data: str | None = None, **options: Any) -> None:
     from bert_keras import api
 
     if options.get("task") == "pretraining":
-        raise InputError(
-            "The task pretraining is for evaluate alone. Use fill_mask or next_sentence to predict."
-        )
+        raise InputError("The task pretraining is for evaluate alone. Use fill_mask or next_sentence to predict.")
     source, how = streams.source(texts, data), flags.take(options, (*flags.READING, "batch_size"))
     streams.print_lines(api.load(**options).stream(source, **how))

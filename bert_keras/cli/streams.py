@@ -43,8 +43,6 @@ def print_lines(results: Iterable[Any]) -> None:
     for result in results:
         # JSON allows these raw, but many programs would take them for line ends.
         line = re.sub(
-            "[\x85\u2028\u2029]",
-            lambda mark: f"\\u{ord(mark[0]):04x}",
-            json.dumps(result, ensure_ascii=False),
+            "[\x85\u2028\u2029]", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(result, ensure_ascii=False)
         )
         print(line, flush=True)

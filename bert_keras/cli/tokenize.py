@@ -11,9 +11,7 @@ OPTIONAL = ("data", "lowercase", "text_column", "encoding", "separator")
 TAKES_TEXTS = True
 
 
-def run(
-    model: str, texts: list[str], data: str | None = None, lowercase: bool | None = None, **reading: Any
-) -> None:
+def run(model: str, texts: list[str], data: str | None = None, lowercase: bool | None = None, **reading: Any) -> None:
     from bert_keras.data import columns, examples
     from bert_keras.text.tokenizer import Tokenizer
 

@@ -19,9 +19,7 @@ def run(corpus: list[str], size: int, output: str, lowercase: bool = True, **rea
 
     target = Path(output)
     if target.exists() and target.stat().st_size and Vocabulary.unknown not in read_lines(target):
-        raise InputError(
-            f"{target} exists and is not a vocabulary, so it is not overwritten. Choose another name."
-        )
+        raise InputError(f"{target} exists and is not a vocabulary, so it is not overwritten. Choose another name.")
     sentences = (sentence for sentence, _ in read_sentences(find_files(corpus), **reading))
     tokens = learning.learn(learning.count_words(sentences, lowercase), size)
     with storage.staged(target) as aside:

@@ -32,7 +32,8 @@ TEXT = Column(
     "text",
     names(
         "text, sentence, text_a, sentence1, sentence_1, sentence_a, text1, text_1, #1 string, premise, question1, "
-        "query, question, review, comment_text, comment, content, tweet, message, document, body, 文本, 内容, 內容, 评论, 句子"
+        "query, question, review, comment_text, comment, content, tweet, message, document, body, "
+        "文本, 内容, 內容, 评论, 句子"
     ),
     flag="text_column",
 )
@@ -47,15 +48,14 @@ PAIR = Column(
 LABEL = Column(
     "label",
     names(
-        "label, labels, gold_label, class, category, target, sentiment, quality, is_duplicate, intent, 标签, 標籤, 类别, 類別"
+        "label, labels, gold_label, class, category, target, sentiment, quality, is_duplicate, "
+        "intent, 标签, 標籤, 类别, 類別"
     ),
     "label",
     "label_column",
     is_target=True,
 )
-SCORE = dataclasses.replace(
-    LABEL, kind="number", names=names("label, score, value, target, similarity, rating, 分数")
-)
+SCORE = dataclasses.replace(LABEL, kind="number", names=names("label, score, value, target, similarity, rating, 分数"))
 
 
 def spellings(name: object) -> set[str]:
@@ -63,9 +63,7 @@ def spellings(name: object) -> set[str]:
     return {plain, re.sub(r"[ -]+", "_", plain)}
 
 
-def match(
-    columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, Any], where: str
-) -> dict[str, int]:
+def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, Any], where: str) -> dict[str, int]:
     """Each field's position among `keys`: the one that the user chose, or else by its usual names."""
     positions: dict[str, int] = {}
     for column in columns:
@@ -82,9 +80,7 @@ def match(
         positions[column.field] = named[0]
     for column in columns:
         for name in () if column.field in positions else column.names:
-            found = [
-                i for i, key in enumerate(keys) if name in spellings(key) and i not in positions.values()
-            ]
+            found = [i for i, key in enumerate(keys) if name in spellings(key) and i not in positions.values()]
             if len(found) > 1:
                 raise InputError(
                     f"{where}: {len(found)} columns are named {quote(name)}. Rename one, or choose by "
@@ -136,9 +132,7 @@ def as_list(value: Any, split: str | None = None) -> list[Any] | None:
 
 def convert(value: Any, column: Column, where: str) -> Any:
     def wrong(expected: str) -> InputError:
-        return InputError(
-            f"{where}: the {column.field} is {quote(value)}, but must be {expected}. Correct it."
-        )
+        return InputError(f"{where}: the {column.field} is {quote(value)}, but must be {expected}. Correct it.")
 
     if column.kind == "any":
         return value

@@ -10,7 +10,7 @@ from bert_keras.errors import InputError, quote
 from bert_keras.reporting import log
 
 _TAG = re.compile(r"O|[BIESMLU][-_]\S+")
-_CHARACTER_AND_POSITION = re.compile(r".\d+")
+_CHARACTER_AND_POSITION = re.compile(r"(\ufffd+|.)\d+")  # A damaged character may have become several U+FFFD.
 _COMMENT = re.compile(r"# *[\w.]+( \w+)? *= ")  # "# id = 7". A "#" with a tag after it is a word.
 
 
@@ -30,18 +30,15 @@ def read_records(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
         not word[0].isascii() for _, words, _ in _sentences(file) for word in words
     )
     if has_positions:
-        log.info(
-            "%s: every character has its position in the word after it. The digits are dropped.", file.name
-        )
+        log.info("%s: every character has its position in the word after it. The digits are dropped.", file.name)
     for line, words, tags in _sentences(file):
-        yield (
-            file.where(line),
-            {"words": [word[0] for word in words] if has_positions else words, "tags": tags},
-        )
+        yield (file.where(line), {"words": [word[0] for word in words] if has_positions else words, "tags": tags})
 
 
 def _sentences(file: TextFile) -> Iterator[tuple[int, list[str], list[str]]]:
-    first, words, tags, width = 0, [], [], 0
+    words: list[str] = []
+    tags: list[str] = []
+    first = width = 0
     for number, line in enumerate(itertools.chain(file.lines(), [""]), 1):
         row = _columns(line)
         if not words and _COMMENT.match(line):

@@ -21,9 +21,7 @@ _CLOSERS = "\"'”’」』）)"
 _SENTENCE_END = re.compile(
     f'[。！？]+[{_CLOSERS}]*|[.!?][{_CLOSERS}]*(?=\\s+["“‘(]?[^\\W\\da-z])|[!?](?=[\u3400-\u9fff])'
 )
-_ABBREVIATION = re.compile(
-    r"(?<![^\W\d])([A-Z]|Mrs?|Ms|Dr|Prof|St|Gen|Gov|Sen|Rep|Col|Capt|Lt|Jr|No|vs|Mt|Messrs)\.$"
-)
+_ABBREVIATION = re.compile(r"(?<![^\W\d])([A-Z]|Mrs?|Ms|Dr|Prof|St|Gen|Gov|Sen|Rep|Col|Capt|Lt|Jr|No|vs|Mt|Messrs)\.$")
 _ENDS_SENTENCE = re.compile(f"[.!?。！？…：:；;][{_CLOSERS}]*$")
 _LONGEST_SENTENCE = 2**16  # Text with no sentence end in it is passed on in parts of about this size.
 
@@ -44,14 +42,10 @@ def find_files(corpus: PathLike | Sequence[PathLike]) -> list[Path]:
 
 
 def _texts_in(folder: Path) -> list[Path]:
-    visible = [
-        p for p in sorted(folder.rglob("*")) if p.is_file() and "/." not in f"/{p.relative_to(folder)}"
-    ]
+    visible = [p for p in sorted(folder.rglob("*")) if p.is_file() and "/." not in f"/{p.relative_to(folder)}"]
     texts = [path for path in visible if _suffix(path) in _SUFFIXES]
     if others := sorted(set(visible) - set(texts)):
-        log.info(
-            "%s: %d files of other kinds, such as %s, are not read.", folder, len(others), others[0].name
-        )
+        log.info("%s: %d files of other kinds, such as %s, are not read.", folder, len(others), others[0].name)
     return texts
 
 
@@ -88,21 +82,24 @@ def _documents(
     layout = _detect_layout(sample, file_count) if layout == "auto" else layout
     used.add(layout)
     is_wrapped = layout in ("file", "blank_lines") and _is_wrapped(sample)
-    count = 0
+    count, previous = 0, ""
 
     def document_of(line: str) -> int:
-        nonlocal count
-        count += layout == "line" or (
-            not line.strip()
-            if layout == "blank_lines"
-            else layout == "wikitext" and bool(_TITLE.fullmatch(line))
-        )
+        nonlocal count, previous
+        count += _begins_document(line, previous, layout)
+        previous = line if line.strip() else previous
         return count
 
     for _, group in itertools.groupby(file.lines(), document_of):
-        yield _sentences(
-            (line for line in group if layout != "wikitext" or not _HEADING.fullmatch(line)), is_wrapped
-        )
+        yield _sentences((line for line in group if layout != "wikitext" or not _HEADING.fullmatch(line)), is_wrapped)
+
+
+def _begins_document(line: str, previous: str, layout: str) -> bool:
+    if layout != "wikitext":
+        return layout == "line" or (layout == "blank_lines" and not line.strip())
+    # A formula broken over lines can look like a title, but it ends in a variable and continues a sentence.
+    is_formula = bool(re.search(r" [A-Za-z] = *$", line)) and not _ENDS_SENTENCE.search(previous.strip())
+    return bool(_TITLE.fullmatch(line)) and not is_formula
 
 
 def _sample(file: TextFile) -> list[str]:
@@ -137,12 +134,7 @@ def _sentences(lines: Iterator[str], is_wrapped: bool) -> Iterator[str]:
     unfinished = ""
     for line in lines:
         sentences = split_sentences(f"{unfinished} {line}")
-        goes_on = (
-            is_wrapped
-            and line.strip()
-            and len(sentences[-1]) < 2000
-            and not _ENDS_SENTENCE.search(sentences[-1])
-        )
+        goes_on = is_wrapped and line.strip() and len(sentences[-1]) < 2000 and not _ENDS_SENTENCE.search(sentences[-1])
         unfinished = sentences.pop() if goes_on else ""
         yield from sentences
     if unfinished:

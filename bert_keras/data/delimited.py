@@ -18,14 +18,10 @@ _SAMPLE_LINES = 500
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
 
-def read_rows(
-    file: TextFile, separator: str | None, known_names: set[str]
-) -> Iterator[tuple[str, list[str]]]:
+def read_rows(file: TextFile, separator: str | None, known_names: set[str]) -> Iterator[tuple[str, list[str]]]:
     sample = list(itertools.islice(file.lines(), _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?', sample[0]) if sample else None  # Excel's own first line.
-    separator = _NAMED.get(separator or "", separator) or (
-        hint[1] if hint else _sniff(sample, file, known_names)
-    )
+    separator = _NAMED.get(separator or "", separator) or (hint[1] if hint else _sniff(sample, file, known_names))
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError(f"The separator is {quote(separator)}. Give --separator one character, or tab.")
     if separator is None:
@@ -48,7 +44,7 @@ def _quoted(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, li
 
 
 def _literal(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    return ((number, 1, line.split(separator)) for number, line in enumerate(lines, 1))
+    return ((number, 1, line.split(separator) if line else []) for number, line in enumerate(lines, 1))
 
 
 def _quotes_are_quoting(file: TextFile, separator: str) -> bool:
@@ -86,9 +82,7 @@ def _sniff(sample: list[str], file: TextFile, known_names: set[str]) -> str | No
         rows = [line.split(separator) for line in lines]
         if separator != "\t":
             rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        names = max(
-            sum(cell.strip(' "').lower() in known_names for cell in row) * (len(row) > 1) for row in rows[:20]
-        )
+        names = max(sum(cell.strip(' "').lower() in known_names for cell in row) * (len(row) > 1) for row in rows[:20])
         width, count = Counter(map(len, rows)).most_common(1)[0]
         # Texts hold commas and semicolons, but hardly ever tabs.
         agreement = count / len(rows) + (separator == "\t") / 2 + (separator == ";") / 1000

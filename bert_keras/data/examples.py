@@ -39,11 +39,7 @@ class ReadOptions:
     separator: str | None = None
 
     def chosen_columns(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name.endswith("_column") and value is not None
-        }
+        return {name: value for name, value in vars(self).items() if name.endswith("_column") and value is not None}
 
 
 def read(source: Any, columns: Sequence[Column], labelled: bool, options: ReadOptions) -> Iterator[Example]:
@@ -59,9 +55,7 @@ def read(source: Any, columns: Sequence[Column], labelled: bool, options: ReadOp
         header = list(source.columns)
         source = (dict(zip(header, row, strict=True)) for row in cells)
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
-        raise InputError(
-            f"The data is a {type(source).__name__}. Pass a file's path, a list of dicts or a DataFrame."
-        )
+        raise InputError(f"The data is a {type(source).__name__}. Pass a file's path, a list of dicts or a DataFrame.")
     numbered = ((f"Example {number}", record) for number, record in enumerate(source, 1))
     yield from _examples(squad.flatten(numbered), columns, needed, labelled, options.chosen_columns(), None)
 
@@ -79,12 +73,7 @@ def _seekable(path: Path) -> Iterator[Path]:
 
 
 def _read_file(
-    path: Path,
-    name: str,
-    columns: Sequence[Column],
-    needed: Sequence[Column],
-    labelled: bool,
-    options: ReadOptions,
+    path: Path, name: str, columns: Sequence[Column], needed: Sequence[Column], labelled: bool, options: ReadOptions
 ) -> tuple[Records, dict[str, Any]]:
     """The records, and the user's choice of columns if it is still to be applied."""
     chosen = options.chosen_columns()

@@ -59,9 +59,7 @@ class _Cursor:
                 raise self.invalid(str(error)) from None
         level = [value]
         for _ in range(MAX_JSON_DEPTH + 1):
-            containers = [
-                v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
-            ]
+            containers = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
             if not containers:
                 self.move_to(end)
                 return value
@@ -72,9 +70,7 @@ class _Cursor:
         return InputError(f"{self.where}: this is not valid JSON ({reason}). Mend the line.")
 
     def _too_deep(self) -> InputError:
-        return InputError(
-            f"{self.where}: the JSON nests deeper than the limit of {MAX_JSON_DEPTH}. Flatten it."
-        )
+        return InputError(f"{self.where}: the JSON nests deeper than the limit of {MAX_JSON_DEPTH}. Flatten it.")
 
     def _read_more(self) -> bool:
         """At least doubles what is unread, so that a long record is parsed only a few times."""

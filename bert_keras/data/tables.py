@@ -22,22 +22,16 @@ def known_names(columns: Sequence[Column], chosen: Mapping[str, Any]) -> set[str
 
 
 def read_records(
-    rows: Iterator[Row],
-    name: str,
-    columns: Sequence[Column],
-    chosen: Mapping[str, Any],
-    needed: Sequence[Column],
+    rows: Iterator[Row], name: str, columns: Sequence[Column], chosen: Mapping[str, Any], needed: Sequence[Column]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Records by field name. `needed` are the columns without which the table is no use."""
-    rows = _without_empty(rows, name)
+    rows = _without_empty(rows, name, keeps_empty_texts=len(needed) == 1)
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not sample:
         return
     start, header = _find_header([cells for _, cells in sample], known_names(columns, chosen))
     if start:
-        log.info(
-            "%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0])
-        )
+        log.info("%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0]))
     body = sample[start + bool(header) :]
     keys = header or [f"column {number}" for number in range(1, max(len(cells) for _, cells in body) + 1)]
     positions = column_rules.match(columns, keys, chosen, name)
@@ -64,10 +58,12 @@ def read_records(
         yield where, others | {field: cells[index] for field, index in positions.items()}
 
 
-def _without_empty(rows: Iterator[Row], name: str) -> Iterator[Row]:
-    skipped = 0
+def _without_empty(rows: Iterator[Row], name: str, keeps_empty_texts: bool) -> Iterator[Row]:
+    """In a table of one column, a row of "" is an empty text, and a blank line is nothing."""
+    skipped = width = 0
     for where, cells in rows:
-        if any(cell.strip() for cell in cells):
+        if any(cell.strip() for cell in cells) or (keeps_empty_texts and len(cells) == width == 1):
+            width = len(cells)
             yield where, cells
         else:
             skipped += 1
@@ -83,9 +79,7 @@ def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, list[str]
     for index, cells in enumerate(rows[:_TITLE_ROWS]):
         named = [bool(column_rules.spellings(cell) & known) for cell in cells]
         # A name that comes back further down the column is a value, such as the label "question".
-        recurs = any(
-            n and row[i : i + 1] == [cells[i]] and row != cells for i, n in enumerate(named) for row in rows
-        )
+        recurs = any(n and row[i : i + 1] == [cells[i]] and row != cells for i, n in enumerate(named) for row in rows)
         if sum(named) >= (1 if index == start else 2) and not recurs:
             return index, cells
     first, rest = rows[start], rows[start + 1 :]
@@ -113,11 +107,7 @@ def _guess(columns: Sequence[Column], rows: list[list[str]], positions: dict[str
     others = [index for index in free if index not in prose]
     open_columns = [column for column in columns if column.field not in positions and column.flag]
     texts = [column.field for column in open_columns if column.kind == "text"]
-    guessed = (
-        dict(zip(texts, prose, strict=False))
-        if len(prose) <= len(texts) and columns[0].field in texts
-        else {}
-    )
+    guessed = dict(zip(texts, prose, strict=False)) if len(prose) <= len(texts) and columns[0].field in texts else {}
     targets = [column.field for column in open_columns if column.is_target]
     if len(targets) == len(others) == 1:
         guessed[targets[0]] = others[0]

@@ -81,9 +81,7 @@ class TextFile:
 
     def _unreadable(self, error: Exception) -> InputError:
         reason = getattr(error, "strerror", None) or error
-        return InputError(
-            f"{self.name} cannot be read: {reason}. Check the path, and that it is a whole file."
-        )
+        return InputError(f"{self.name} cannot be read: {reason}. Check the path, and that it is a whole file.")
 
     def _detect(self) -> str:
         with self._open() as file:
@@ -98,12 +96,10 @@ class TextFile:
             while data and data.isascii():
                 data = file.read(_CHUNK)
             data += file.read(_CHUNK)
+            data += re.match(b"[\x80-\xbf]*", file.read(3))[0]  # type: ignore[index]  # The rest of a character.
         # Other encodings are rarely valid UTF-8 by chance, so a file that mostly is, is UTF-8 with damage.
-        as_utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data)
-        invalid = len(re.findall("[\udc80-\udcff]", as_utf8))
-        if 2 * invalid <= len(re.findall("[^\0-\x7f\udc80-\udcff]", as_utf8)) and (
-            invalid or len(data) > 2 * _CHUNK - 4 or _is_utf8(data)
-        ):
+        as_utf8 = data.decode(errors="surrogateescape")
+        if 2 * len(re.findall("[\udc80-\udcff]", as_utf8)) <= len(re.findall("[^\0-\x7f\udc80-\udcff]", as_utf8)):
             return "utf-8"
         return self._choose_legacy(data)
 
@@ -115,14 +111,8 @@ class TextFile:
                 f"{self.name} is not UTF-8, and there is too little to tell {listing([best, second])} apart. "
                 "Name its encoding with --encoding (gb18030, big5, cp1252), or save it as UTF-8."
             )
-        log.info(
-            "%s is read as %s.", self.name, {"cp950": "Big5", "cp1252": "Windows-1252"}.get(best, "GB18030")
-        )
+        log.info("%s is read as %s.", self.name, {"cp950": "Big5", "cp1252": "Windows-1252"}.get(best, "GB18030"))
         return best
-
-
-def _is_utf8(data: bytes) -> bool:
-    return data.decode(errors="ignore").encode() == data
 
 
 def _plausibility(data: bytes, encoding: str) -> float:

@@ -12,9 +12,7 @@ from bert_keras.modeling.layout import layout_of
 
 
 class Block(parts.BuiltLayer):
-    def __init__(
-        self, config: BertConfig, initialize: Callable[..., tf.Tensor], unpadded: bool, name: str
-    ) -> None:
+    def __init__(self, config: BertConfig, initialize: Callable[..., tf.Tensor], unpadded: bool, name: str) -> None:
         super().__init__(name=name)
         self.config, self.unpadded = config, unpadded
         self.attention = SelfAttention(config, initialize)
@@ -26,11 +24,7 @@ class Block(parts.BuiltLayer):
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
 
     def call(
-        self,
-        tokens: tf.Tensor,
-        padding_mask: tf.Tensor,
-        positions: tf.Tensor | None = None,
-        training: bool = False,
+        self, tokens: tf.Tensor, padding_mask: tf.Tensor, positions: tf.Tensor | None = None, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """[tokens, hidden] -> the same, or only the rows at `positions`; and the attention weights."""
         layout = layout_of(padding_mask, self.unpadded)
@@ -42,8 +36,6 @@ class Block(parts.BuiltLayer):
         transformed = self.contract(parts.ACTIVATIONS[self.config.hidden_act](self.expand(tokens)))
         return self.output_norm(tokens + self.dropout(transformed, training=training)), weights
 
-    def compute_output_spec(
-        self, tokens: keras.KerasTensor, *_: object, **__: object
-    ) -> tuple[keras.KerasTensor, ...]:
+    def compute_output_spec(self, tokens: keras.KerasTensor, *_: object, **__: object) -> tuple[keras.KerasTensor, ...]:
         weights = keras.KerasTensor((None, self.config.num_attention_heads, None, None), self.compute_dtype)
         return keras.KerasTensor(tokens.shape, self.compute_dtype), weights

@@ -38,9 +38,7 @@ def negative_log_likelihood(
         return word + 1, tf.where((word < lengths)[:, None], longer, totals)
 
     longest = tf.reduce_max(lengths)
-    _, totals = tf.while_loop(
-        lambda word, _: word < longest, extend, (1, logits[:, 0]), maximum_iterations=words
-    )
+    _, totals = tf.while_loop(lambda word, _: word < longest, extend, (1, logits[:, 0]), maximum_iterations=words)
     return (tf.reduce_logsumexp(totals, axis=1) - gold_score) * is_real[:, 0]
 
 
@@ -75,11 +73,7 @@ def viterbi(logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor) -> tf
         lambda first, *_: first < words,
         forward,
         (1, tf.gather(by_word, 0), tf.fill([1, rows, tags], 0)),
-        shape_invariants=(
-            tf.TensorShape([]),
-            tf.TensorShape([None, tags]),
-            tf.TensorShape([None, None, tags]),
-        ),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, tags]), tf.TensorShape([None, None, tags])),
     )
     # Composing the pointers by doubling gives, for every word at once, its tag given the last word's.
     maps = tf.concat([pointers, tf.fill([1, rows, tags], 0) + stay], 0)[1:]

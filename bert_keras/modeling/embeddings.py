@@ -37,9 +37,7 @@ class Embeddings(parts.BuiltLayer):
         layout = layout_of(padding_mask, self.unpadded)
         vectors = self.tokens(layout.to_tokens(token_ids))
         if self.config.type_vocab_size:
-            vectors += self.segments(
-                tf.minimum(layout.to_tokens(segment_ids), self.config.type_vocab_size - 1)
-            )
+            vectors += self.segments(tf.minimum(layout.to_tokens(segment_ids), self.config.type_vocab_size - 1))
         vectors += self.positions(layout.columns() + self.config.position_offset)
         vectors = self.dropout(self.norm(vectors), training=training)
         return self.projection(vectors) if self.config.embedding_size else vectors

@@ -29,9 +29,7 @@ class ToBatch(parts.BuiltLayer):
     def call(self, tokens: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
         return layout_of(padding_mask, self.unpadded).to_batch(tokens)
 
-    def compute_output_spec(
-        self, tokens: keras.KerasTensor, padding_mask: keras.KerasTensor
-    ) -> keras.KerasTensor:
+    def compute_output_spec(self, tokens: keras.KerasTensor, padding_mask: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((*padding_mask.shape, tokens.shape[-1]), self.compute_dtype)
 
 
@@ -107,9 +105,7 @@ class BertEncoder(keras.Model):
         maps = []
         for index in range(depth):
             picks = {"positions": positions} if positions is not None and index == depth - 1 else {}
-            tokens, attention = self.blocks[index % len(self.blocks)](
-                states[-1], padding_mask, **picks, **mode
-            )
+            tokens, attention = self.blocks[index % len(self.blocks)](states[-1], padding_mask, **picks, **mode)
             states.append(tokens)
             maps.append(attention)
 
@@ -119,9 +115,7 @@ class BertEncoder(keras.Model):
             sequence = tf.reshape(states[-1], [*tf.unstack(tf.shape(positions)), self.config.hidden_size])
         outputs = {"sequence_output": sequence, "pooled_output": self.pooler(sequence)}
         if hidden_states:
-            outputs["hidden_states"] = keras.ops.stack(
-                [self.to_batch(s, padding_mask) for s in states], axis=1
-            )
+            outputs["hidden_states"] = keras.ops.stack([self.to_batch(s, padding_mask) for s in states], axis=1)
         if attentions:
             outputs["attentions"] = keras.ops.stack(maps, axis=1)
         return outputs
@@ -132,9 +126,7 @@ class BertEncoder(keras.Model):
         return cls.from_checkpoint(formats.read(model), **options)
 
     @classmethod
-    def from_checkpoint(
-        cls, checkpoint: Checkpoint, uses_pooler: bool = True, **options: Any
-    ) -> "BertEncoder":
+    def from_checkpoint(cls, checkpoint: Checkpoint, uses_pooler: bool = True, **options: Any) -> "BertEncoder":
         weights.check_sizes(checkpoint)
         encoder = cls(checkpoint.config, initializer=weights.unfilled, **options)
         weights.load(encoder.embeddings, "embeddings", checkpoint)
@@ -147,9 +139,7 @@ class BertEncoder(keras.Model):
     def named_weights(self) -> weights.Weights:
         layers = {"embeddings": self.embeddings, "pooler": self.pooler}
         layers |= {f"blocks/{index}": block for index, block in enumerate(self.blocks)}
-        return {
-            name: read for path, layer in layers.items() for name, read in weights.dump(layer, path).items()
-        }
+        return {name: read for path, layer in layers.items() for name, read in weights.dump(layer, path).items()}
 
     def to_kerashub(self) -> Any:
         """A `keras_nlp.models.BertBackbone` with a copy of these weights."""

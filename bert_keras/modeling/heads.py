@@ -15,15 +15,11 @@ Tensors = dict[str, tf.Tensor]
 class LinearHead(parts.BuiltLayer):
     """Logits from `pooled_output` [rows, hidden] or from `sequence_output` [rows, length, hidden]."""
 
-    def __init__(
-        self, config: BertConfig, classes: int, reads: str = "pooled_output", dropout: bool = True
-    ) -> None:
+    def __init__(self, config: BertConfig, classes: int, reads: str = "pooled_output", dropout: bool = True) -> None:
         super().__init__()
         self.reads = reads
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob if dropout else 0.0)
-        self.dense = parts.dense(
-            config.hidden_size, classes, parts.initializer(config), "dense", dtype="float32"
-        )
+        self.dense = parts.dense(config.hidden_size, classes, parts.initializer(config), "dense", dtype="float32")
 
     def call(self, encoded: Tensors, training: bool = False) -> Tensors:
         return {"logits": self.dense(self.dropout(encoded[self.reads], training=training))}
@@ -80,9 +76,7 @@ class LayerMix(parts.BuiltLayer):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.logits = self.add_weight(
-            shape=(config.num_hidden_layers + 1,), initializer="zeros", name="logits"
-        )
+        self.logits = self.add_weight(shape=(config.num_hidden_layers + 1,), initializer="zeros", name="logits")
         self.scale = self.add_weight(shape=(1,), initializer="ones", name="scale")
 
     def call(self, hidden_states: tf.Tensor) -> tf.Tensor:

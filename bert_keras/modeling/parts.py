@@ -18,14 +18,10 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 
 def initializer(config: BertConfig) -> Callable[..., tf.Tensor]:
     # A Keras initializer repeats its numbers on every call, so each weight gets a new one.
-    return lambda shape, dtype=None: keras.initializers.TruncatedNormal(stddev=config.initializer_range)(
-        shape, dtype
-    )
+    return lambda shape, dtype=None: keras.initializers.TruncatedNormal(stddev=config.initializer_range)(shape, dtype)
 
 
-def dense(
-    inputs: int, outputs: int, initialize: Callable[..., tf.Tensor], name: str, **options: str
-) -> keras.Layer:
+def dense(inputs: int, outputs: int, initialize: Callable[..., tf.Tensor], name: str, **options: str) -> keras.Layer:
     layer = keras.layers.Dense(outputs, kernel_initializer=initialize, name=name, **options)
     layer.build((None, inputs))
     return layer

@@ -22,9 +22,7 @@ def unfilled(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
 
 def dump(layer: keras.Layer, path: str) -> Weights:
     def read(variable: keras.Variable, index: int, count: int) -> np.ndarray:
-        return (
-            np.split(variable.numpy(), count, axis=-1)[index] if count > 1 else np.asarray(variable.numpy())
-        )
+        return np.split(variable.numpy(), count, axis=-1)[index] if count > 1 else np.asarray(variable.numpy())
 
     return {
         name: functools.partial(read, variable, index, len(names))
@@ -80,10 +78,7 @@ def _variables(layer: keras.Layer, path: str) -> Iterator[tuple[list[str], keras
     for name, variable in _walk(layer, path):
         if id(variable) not in seen:
             seen.add(id(variable))
-            yield (
-                [name.replace(_FUSED, part) for part in _FUSED.split("_")] if _FUSED in name else [name],
-                variable,
-            )
+            yield ([name.replace(_FUSED, part) for part in _FUSED.split("_")] if _FUSED in name else [name], variable)
 
 
 def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
@@ -94,9 +89,7 @@ def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]
     inner = set()
     for name, value in attributes.items():
         is_one = isinstance(value, keras.Layer)
-        for index, child in enumerate(
-            [value] if is_one else value if isinstance(value, list | tuple) else []
-        ):
+        for index, child in enumerate([value] if is_one else value if isinstance(value, list | tuple) else []):
             if isinstance(child, keras.Layer):
                 inner |= set(map(id, child.weights))
                 yield from _walk(child, f"{path}/{name}" if is_one else f"{path}/{name}/{index}")

@@ -41,7 +41,8 @@ class Batches:
         check_range("batch_size", batch_size, 1)
         if corpus.tokens < 2 * corpus.documents or not corpus.tokens:
             raise InputError(
-                f"The corpus has {corpus.tokens} tokens in {corpus.documents} documents: too few to learn from. Add text."
+                f"The corpus has {corpus.tokens} tokens in {corpus.documents} documents: too few to learn "
+                "from. Add text."
             )
         if settings.sentence_task == "next" and corpus.documents < 2:
             raise InputError(
@@ -50,9 +51,7 @@ class Batches:
             )
         self._corpus, self._settings, self._batch_size, self._seed = corpus, settings, batch_size, seed
         self._vocabulary, self._masker = vocabulary, Masker(vocabulary, settings.mask_rate)
-        self._room = settings.max_length - special_token_count(
-            vocabulary, 1 if settings.sentence_task == "none" else 2
-        )
+        self._room = settings.max_length - special_token_count(vocabulary, 1 if settings.sentence_task == "none" else 2)
         # An epoch draws one example from each of this many equal stretches of the corpus.
         self.examples_per_epoch = max(math.ceil(corpus.tokens / self._room), corpus.documents)
         self.steps_per_epoch = math.ceil(self.examples_per_epoch / batch_size)
@@ -95,8 +94,7 @@ class Batches:
         epoch, place = divmod(number, self.examples_per_epoch)
         stretch = (place * self._stride + hash((self._seed, epoch))) % self.examples_per_epoch
         offset = min(
-            int((stretch + random.random()) * self._corpus.tokens / self.examples_per_epoch),
-            self._corpus.tokens - 1,
+            int((stretch + random.random()) * self._corpus.tokens / self.examples_per_epoch), self._corpus.tokens - 1
         )
         vocabulary, task = self._vocabulary, self._settings.sentence_task
         start, separator = (
@@ -107,9 +105,7 @@ class Batches:
             passages = sampling.full_row(self._corpus, offset, self._room)
             tokens = np.concatenate([start, *(part for passage in passages for part in (passage, separator))])
             return tokens, len(tokens), sampling.IS_NEXT
-        first, second, label = sampling.sentence_pair(
-            self._corpus, offset, self._room, task == "order", random
-        )
+        first, second, label = sampling.sentence_pair(self._corpus, offset, self._room, task == "order", random)
         between = [separator] * (1 + vocabulary.double_separator)
         return np.concatenate([start, first, *between, second, separator]), len(first) + 2, label
 

@@ -62,12 +62,7 @@ class PretrainingEvaluator:
         self._score = Scorer(BertPretrainer.from_checkpoint(checkpoint))
 
     def evaluate(
-        self,
-        data: Any,
-        examples: int = 1024,
-        seed: int = 0,
-        layout: str = "auto",
-        encoding: str | None = None,
+        self, data: Any, examples: int = 1024, seed: int = 0, layout: str = "auto", encoding: str | None = None
     ) -> dict[str, float]:
         """Losses and accuracies on at most `examples` rows, spread evenly over the corpus."""
         check_range("examples", examples, 1)
@@ -75,8 +70,6 @@ class PretrainingEvaluator:
         batches = Batches(corpus.whole(), self._tokenizer.vocabulary, self._settings, BATCH_SIZE, seed)
         examples = min(examples, batches.examples_per_epoch)
         log.info(
-            "Scoring a sample of %s of the corpus's %s examples.",
-            f"{examples:,}",
-            f"{batches.examples_per_epoch:,}",
+            "Scoring a sample of %s of the corpus's %s examples.", f"{examples:,}", f"{batches.examples_per_epoch:,}"
         )
         return self._score(sample(batches, examples))

@@ -45,10 +45,7 @@ class BertPretrainer(SelfScoringModel):
         encoded = self.encoder.encode(inputs, positions, training=training)
         table = tf.convert_to_tensor(self.encoder.embeddings.tokens.embeddings)
         masked = {"sequence_output": encoded["sequence_output"][:, 1:], "token_table": table}
-        return {
-            "mlm_logits": self.masked_lm(masked)["logits"],
-            "nsp_logits": self.sentence(encoded)["logits"],
-        }
+        return {"mlm_logits": self.masked_lm(masked)["logits"], "nsp_logits": self.sentence(encoded)["logits"]}
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         outputs = self(inputs, training=training)

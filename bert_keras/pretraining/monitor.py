@@ -26,11 +26,7 @@ class Monitor:
         if self._held_out:
             scores = self._score(self._held_out)
             self._board.scalars("validation", scores, step)
-            log.info(
-                "Step %d, held out: %s",
-                step,
-                ", ".join(f"{name} {score:.4f}" for name, score in scores.items()),
-            )
+            log.info("Step %d, held out: %s", step, ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
         self._show_guesses(step)
         self._show_attention(step)
 

@@ -24,11 +24,7 @@ _HELD_OUT_CANDIDATES = 1000
 
 
 def prepare(
-    corpus: Any,
-    tokenizer: Tokenizer,
-    whole_words: bool = False,
-    layout: str = "auto",
-    encoding: str | None = None,
+    corpus: Any, tokenizer: Tokenizer, whole_words: bool = False, layout: str = "auto", encoding: str | None = None
 ) -> PreparedCorpus:
     files = corpus_files.find_files(corpus)
     folder = cache_folder() / "corpora" / _fingerprint(files, tokenizer, [whole_words, layout, encoding])
@@ -73,9 +69,7 @@ def _fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any]
     return digest.hexdigest()[:24]
 
 
-def _write(
-    sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool, folder: Path
-) -> None:
+def _write(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool, folder: Path) -> None:
     counts = dict.fromkeys(("documents", "sentences", "tokens", "unknown"), 0)
     unknown_id = tokenizer.vocabulary.ids[tokenizer.vocabulary.unknown]
     # The documents with the highest hashes are held out. Copies of a document share its hash, and its fate.
@@ -103,17 +97,11 @@ def _write(
             counts["unknown"] += int(np.count_nonzero(shards.ids_of(stream) == unknown_id))
         close_document()
         index.write(np.array(counts["tokens"], shards.OFFSET).tobytes())
-    manifest = {
-        "format_version": shards.FORMAT_VERSION,
-        **counts,
-        "held_out": sorted(candidates, reverse=True),
-    }
+    manifest = {"format_version": shards.FORMAT_VERSION, **counts, "held_out": sorted(candidates, reverse=True)}
     storage.write_json(folder / shards.MANIFEST, manifest)
 
 
-def _streams(
-    sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool
-) -> Iterator[np.ndarray]:
+def _streams(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool) -> Iterator[np.ndarray]:
     """Token ids with their flags, a batch of sentences at a time."""
     # Byte-level BPE spells a word with the space before it, which splitting into sentences took away.
     space = " " * (tokenizer.vocabulary.algorithm == "byte_bpe")

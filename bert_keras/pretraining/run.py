@@ -48,7 +48,8 @@ def pretrain(corpus: Any, output: storage.PathLike, **options: Any) -> None:
     strategy = settings.make_strategy()
     start = _starting_point(*(options.pop(name, None) for name in ("model", "config", "vocab", "lowercase")))
     reading = {name: options.pop(name) for name in ("layout", "encoding") if name in options}
-    examples = ExampleSettings(**{"max_length": min(128, start.config.max_length)} | options)
+    options.setdefault("max_length", min(ExampleSettings.max_length, start.config.max_length))
+    examples = ExampleSettings(**options)
     steps, tokenizer = settings.steps or 1, Tokenizer(start.vocabulary)
     lengths = {steps - round(steps * settings.long_share): examples.max_length}
     lengths.setdefault(steps, settings.long_length)
@@ -71,57 +72,40 @@ def pretrain(corpus: Any, output: storage.PathLike, **options: Any) -> None:
             )
             for end, length in lengths.items()
         ]
-        identity = (
-            settings.identity()
-            | dataclasses.asdict(examples)
-            | {"model": start.source}
-            | start.config.to_dict()
-        )
+        identity = settings.identity() | dataclasses.asdict(examples) | {"model": start.source} | start.config.to_dict()
         folder.claim(identity | {"corpus or vocabulary": prepared.folder.name})
 
         fixed = Batches(held_out or train, start.vocabulary, examples, evaluation.BATCH_SIZE, settings.seed)
         log.info("Holding out %d documents.", held_out.documents if held_out else 0)
         with settings.building(strategy):
             model = (
-                BertPretrainer.from_checkpoint(start)
-                if start.weights
-                else BertPretrainer(BertEncoder(start.config))
+                BertPretrainer.from_checkpoint(start) if start.weights else BertPretrainer(BertEncoder(start.config))
             )
         trainer = Trainer(model, settings, phases, folder, settings.learning_rate or 0.0)
         trainer.board.hyperparameters(identity)
-        scored = (
-            evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, fixed.examples_per_epoch)) if held_out else []
-        )
+        scored = evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, fixed.examples_per_epoch)) if held_out else []
         monitor = Monitor(model, start.vocabulary, trainer.board, scored, fixed(0))
         if not trainer.step:
             monitor(0)
         trainer.run(monitor, min(max(steps // _REVIEWS, 50), 1000))
         if folder.is_chief:
-            trainer.board.projector(
-                model.encoder.embeddings.tokens.embeddings.numpy(), start.vocabulary.tokens
-            )
+            trainer.board.projector(model.encoder.embeddings.tokens.embeddings.numpy(), start.vocabulary.tokens)
             model.save_pretrained(output, tokenizer)
             log.info("To see the run: tensorboard --logdir %s", folder.logs)
 
 
-def _starting_point(
-    model: str | None, config: str | None, vocab: str | None, lowercase: bool | None
-) -> Checkpoint:
+def _starting_point(model: str | None, config: str | None, vocab: str | None, lowercase: bool | None) -> Checkpoint:
     """A checkpoint, which has no weights if the run starts from scratch."""
     if model is not None and config is None and vocab is None:
         return formats.read(model, lowercase)
     if model is not None or config is None:
-        raise InputError(
-            "Pass either --model, to continue a checkpoint, or --config and maybe --vocab, to start anew."
-        )
+        raise InputError("Pass either --model, to continue a checkpoint, or --config and maybe --vocab, to start anew.")
     is_file = Path(config).suffix == ".json"
     shape = BertConfig.from_dict(storage.read_json(Path(config))) if is_file else BertConfig.from_name(config)
     if vocab is None:
         vocab = official_configs.vocabulary_of_size(shape.vocab_size)
         if vocab is None:
-            raise InputError(
-                f"{config} has no published vocabulary. Pass --vocab; `bert-keras vocab` learns one."
-            )
+            raise InputError(f"{config} has no published vocabulary. Pass --vocab; `bert-keras vocab` learns one.")
         log.info("Taking the vocabulary of %s. Pass --vocab for another.", vocab)
     vocabulary = formats.read_vocabulary(vocab, lowercase)
     return Checkpoint(config, dataclasses.replace(shape, vocab_size=len(vocabulary.tokens)), vocabulary, {})

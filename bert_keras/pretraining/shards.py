@@ -29,8 +29,7 @@ def _parts(folder: Path, start: int, stop: int) -> list[tuple[Path, int, int]]:
     """The shards that a range of the stream touches: each one's file, and the range's offset and size in it."""
     edges = [start, *range((start // SHARD_TOKENS + 1) * SHARD_TOKENS, stop, SHARD_TOKENS), stop]
     return [
-        (folder / f"tokens-{a // SHARD_TOKENS:05d}.bin", a % SHARD_TOKENS, b - a)
-        for a, b in itertools.pairwise(edges)
+        (folder / f"tokens-{a // SHARD_TOKENS:05d}.bin", a % SHARD_TOKENS, b - a) for a, b in itertools.pairwise(edges)
     ]
 
 
@@ -55,9 +54,7 @@ class PreparedCorpus:
         self.documents, self.tokens = self.manifest["documents"], self.manifest["tokens"]
         expected = self.tokens * TOKEN.itemsize + (self.documents + 1) * OFFSET.itemsize
         if sum(path.stat().st_size for path in folder.glob("*.bin")) != expected:
-            raise InputError(
-                f"The prepared corpus {folder} is incomplete. Delete that folder, and it is made again."
-            )
+            raise InputError(f"The prepared corpus {folder} is incomplete. Delete that folder, and it is made again.")
         # Every so many documents' offsets stay in memory, so that finding a document takes one small read.
         self._step = max(self.documents // 4096, 256)
         self._landmarks = [self.start_of(document) for document in range(0, self.documents, self._step)]
@@ -89,9 +86,7 @@ class PreparedCorpus:
         documents = sorted(document for digest, document in candidates if digest >= lowest)
         held_out = [range(self.start_of(document), self.start_of(document + 1)) for document in documents]
         edges = [0, *(edge for part in held_out for edge in (part.start, part.stop)), self.tokens]
-        rest = [
-            range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop
-        ]
+        rest = [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
         return Split(self, rest, self.documents - len(documents)), Split(self, held_out, len(documents))
 
 

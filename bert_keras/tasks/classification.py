@@ -36,9 +36,7 @@ class Classification(SequenceTask):
         super().__post_init__()
         object.__setattr__(self, "labels", tuple(map(str, self.labels)))
         if not (self.class_weights in (None, "balanced") or isinstance(self.class_weights, dict)):
-            raise InputError(
-                f'class_weights is {quote(self.class_weights)}. Use "balanced", or a weight by label.'
-            )
+            raise InputError(f'class_weights is {quote(self.class_weights)}. Use "balanced", or a weight by label.')
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         labels = self.labels or label_names.learn(example["label"] for example in examples)
@@ -47,10 +45,7 @@ class Classification(SequenceTask):
         if weights == "balanced":
             weights = {label: len(examples) / (len(counts) * count) for label, count in counts.items()}
         elif weights:
-            weights = {
-                labels[label_names.id_of(str(k), labels, "class_weights")]: float(v)
-                for k, v in weights.items()
-            }
+            weights = {labels[label_names.id_of(str(k), labels, "class_weights")]: float(v) for k, v in weights.items()}
         return dataclasses.replace(super().adapted_to(examples), labels=labels, class_weights=weights)
 
     def head(self, config: BertConfig) -> keras.Layer:
@@ -64,18 +59,11 @@ class Classification(SequenceTask):
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         logits = self.per_example(outputs["logits"], features)
-        return {
-            "loss": cross_entropy(targets["label"], logits),
-            "accuracy": is_correct(targets["label"], logits),
-        }
+        return {"loss": cross_entropy(targets["label"], logits), "accuracy": is_correct(targets["label"], logits)}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         scores = tf.nn.softmax(self.per_example(outputs["logits"], features))
-        return {
-            "label_id": tf.argmax(scores, 1, tf.int32),
-            "score": tf.reduce_max(scores, 1),
-            "scores": scores,
-        }
+        return {"label_id": tf.argmax(scores, 1, tf.int32), "score": tf.reduce_max(scores, 1), "scores": scores}
 
     def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
         return {"label": ("label_id", self.labels)}
@@ -92,9 +80,7 @@ class Classification(SequenceTask):
         by_label = metrics.per_label(self.labels, confusion.diagonal(), confusion.sum(0), confusion.sum(1))
         return {
             "accuracy": float(np.trace(confusion) / len(examples)),
-            "f1": by_label.get(f"f1/{self.labels[1]}", 0.0)
-            if len(self.labels) == 2
-            else metrics.macro_f1(by_label),
+            "f1": by_label.get(f"f1/{self.labels[1]}", 0.0) if len(self.labels) == 2 else metrics.macro_f1(by_label),
             "matthews": metrics.matthews(confusion),
             "confusion/": confusion,
         } | by_label

@@ -93,7 +93,8 @@ class Task(abc.ABC):
         if not filled:
             expected = " or ".join(dict.fromkeys(" and ".join(fields) for fields in self.forms().values()))
             raise InputError(
-                f"{getattr(example, 'where', 'The input')} has {listing(example) or 'no known field'}. Give it {expected}."
+                f"{getattr(example, 'where', 'The input')} has {listing(example) or 'no known field'}. Give "
+                f"it {expected}."
             )
         return max(filled, key=len)
 

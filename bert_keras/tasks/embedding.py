@@ -30,11 +30,7 @@ class Embedding(SequenceTask):
 
     name: ClassVar[str] = "embedding"
     head_name: ClassVar[str] = "pooling"
-    columns: ClassVar[tuple[Column, ...]] = (
-        TEXT,
-        dataclasses.replace(PAIR, required=True, is_target=True),
-        SCORE,
-    )
+    columns: ClassVar[tuple[Column, ...]] = (TEXT, dataclasses.replace(PAIR, required=True, is_target=True), SCORE)
     main_metric: ClassVar[str] = "spearman"
     reads: ClassVar[str] = "all"
 
@@ -42,9 +38,7 @@ class Embedding(SequenceTask):
         super().__post_init__()
         check_choice("pooling", self.pooling, ("cls", "mean", "max"))
         if self.pairs:
-            raise InputError(
-                "An embedding is of one text, so pairs must be False. For pairs, use regression."
-            )
+            raise InputError("An embedding is of one text, so pairs must be False. For pairs, use regression.")
 
     def forms(self) -> dict[str, tuple[str, ...]]:
         return {"serving_default": ("text",)}
@@ -71,10 +65,7 @@ class Embedding(SequenceTask):
         features = featurize(_both_texts(examples))
         for index, example in enumerate(examples):
             first, second = rows_of(features, 2 * index), rows_of(features, 2 * index + 1)
-            targets = {
-                "cosine": example["label"] / self.top_score,
-                "side": [0] * len(first) + [1] * len(second),
-            }
+            targets = {"cosine": example["label"] / self.top_score, "side": [0] * len(first) + [1] * len(second)}
             yield unit_inputs(features, range(first.start, second.stop)), targets
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
@@ -86,9 +77,7 @@ class Embedding(SequenceTask):
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         vectors = outputs["embedding"]
         if self.windows and self.pooling == "max":
-            vectors = tf.math.unsorted_segment_max(
-                vectors, features["example"], packing.example_count(features)
-            )
+            vectors = tf.math.unsorted_segment_max(vectors, features["example"], packing.example_count(features))
         else:
             vectors = self.per_example(vectors, features)
         return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors}

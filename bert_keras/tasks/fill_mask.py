@@ -21,9 +21,7 @@ from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
 from bert_keras.training.step import cross_entropy
 
-_ANSWERS = dataclasses.replace(
-    LABEL, kind="any", names=("label", "labels", "answer", "answers", "target", "tokens")
-)
+_ANSWERS = dataclasses.replace(LABEL, kind="any", names=("label", "labels", "answer", "answers", "target", "tokens"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,9 +45,7 @@ class FillMask(Task):
 
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
         tokens = tokenizer.split(inputs["text"], read_masks=True)
-        return self._find_masks(
-            packing.truncate(tokenizer.vocabulary, [tokens], self.max_length), tokenizer.vocabulary
-        )
+        return self._find_masks(packing.truncate(tokenizer.vocabulary, [tokens], self.max_length), tokenizer.vocabulary)
 
     def features_of_ids(self, inputs: Tensors, vocabulary: Vocabulary) -> Tensors:
         return self._find_masks(packing.as_features(inputs), vocabulary)
@@ -83,9 +79,7 @@ class FillMask(Task):
             if -1 in labels or (count != len(labels) and not features["truncated"][row]):
                 raise _mismatch(example, count)
             if count:
-                inputs = unit_inputs(features, row) | {
-                    "positions": features["positions"][row : row + 1, :count]
-                }
+                inputs = unit_inputs(features, row) | {"positions": features["positions"][row : row + 1, :count]}
                 yield inputs, {"labels": labels[:count], "is_mask": np.ones(count), "weight": count}
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
@@ -107,13 +101,9 @@ class FillMask(Task):
         return {"mask_token": ("mask_token_id", vocabulary.readable_tokens)}
 
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
-        masks = zip(
-            answer["mask_token_id"][: answer["num_masks"]], answer["mask_score"].tolist(), strict=False
-        )
+        masks = zip(answer["mask_token_id"][: answer["num_masks"]], answer["mask_score"].tolist(), strict=False)
         names = vocabulary.readable_tokens
-        return {
-            "masks": [[{"token": names[i], "score": s} for i, s in zip(*mask, strict=True)] for mask in masks]
-        }
+        return {"masks": [[{"token": names[i], "score": s} for i, s in zip(*mask, strict=True)] for mask in masks]}
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         hits = 0

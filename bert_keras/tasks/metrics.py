@@ -29,11 +29,7 @@ def macro_f1(label_scores: dict[str, float]) -> float:
 
 
 def matthews(confusion: np.ndarray) -> float:
-    gold, predicted, total = (
-        confusion.sum(1, dtype=float),
-        confusion.sum(0, dtype=float),
-        float(confusion.sum()),
-    )
+    gold, predicted, total = (confusion.sum(1, dtype=float), confusion.sum(0, dtype=float), float(confusion.sum()))
     spread = np.sqrt((total**2 - gold @ gold) * (total**2 - predicted @ predicted))
     return float((np.trace(confusion) * total - gold @ predicted) / spread) if spread else 0.0
 

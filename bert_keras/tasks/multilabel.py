@@ -21,9 +21,7 @@ from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors
 from bert_keras.tasks.sequence import SequenceTask
 from bert_keras.text import flat
 
-_LABELS = dataclasses.replace(
-    LABEL, field="labels", kind="any", names=("labels", "tags", "categories", *LABEL.names)
-)
+_LABELS = dataclasses.replace(LABEL, field="labels", kind="any", names=("labels", "tags", "categories", *LABEL.names))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,9 +46,7 @@ class Multilabel(SequenceTask):
         return example
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
-        labels = self.labels or label_names.learn(
-            label for example in examples for label in example["labels"]
-        )
+        labels = self.labels or label_names.learn(label for example in examples for label in example["labels"])
         return dataclasses.replace(super().adapted_to(examples), labels=labels)
 
     def head(self, config: BertConfig) -> keras.Layer:
@@ -87,9 +83,7 @@ class Multilabel(SequenceTask):
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         gold = np.array([self.targets(example)["labels"] for example in examples], int)
-        predicted = np.array(
-            [[label in p["labels"] for label in self.labels] for p in predict(examples)], int
-        )
+        predicted = np.array([[label in p["labels"] for label in self.labels] for p in predict(examples)], int)
         counts = (gold * predicted).sum(0), predicted.sum(0), gold.sum(0)
         by_label = metrics.per_label(self.labels, *counts)
         return {

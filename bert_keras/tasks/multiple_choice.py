@@ -86,17 +86,12 @@ class MultipleChoice(Task):
         # In a batch, examples with fewer choices are filled up with rows that are all padding.
         logits = tf.where(features["padding_mask"][:, :1] > 0, outputs["logits"], _NO_CHOICE)
         logits = tf.reshape(logits, [packing.example_count(features), -1])
-        return {
-            "loss": cross_entropy(targets["label"], logits),
-            "accuracy": is_correct(targets["label"], logits),
-        }
+        return {"loss": cross_entropy(targets["label"], logits), "accuracy": is_correct(targets["label"], logits)}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         counts = packing.rows_per_example(features)
         rows, is_choice = flat.grid(counts, tf.maximum(tf.reduce_max(counts), 1))
-        scores = tf.nn.softmax(
-            tf.where(is_choice, flat.take(tf.reshape(outputs["logits"], [-1]), rows), _NO_CHOICE)
-        )
+        scores = tf.nn.softmax(tf.where(is_choice, flat.take(tf.reshape(outputs["logits"], [-1]), rows), _NO_CHOICE))
         return {
             "choice": tf.argmax(scores, 1, tf.int32),
             "score": tf.reduce_max(scores, 1),
@@ -112,19 +107,13 @@ class MultipleChoice(Task):
         return {"choice": int(answer["choice"]), "score": float(answer["score"]), "scores": scores}
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
-        hits = [
-            p["choice"] == example["label"] for p, example in zip(predict(examples), examples, strict=True)
-        ]
+        hits = [p["choice"] == example["label"] for p, example in zip(predict(examples), examples, strict=True)]
         return {"accuracy": float(np.mean(hits))}
 
 
 def _choice_number(example: Example) -> int:
     label, choices = example["label"], example["choices"]
-    for spellings in (
-        list(map(str, range(len(choices)))),
-        choices,
-        list(string.ascii_uppercase[: len(choices)]),
-    ):
+    for spellings in (list(map(str, range(len(choices)))), choices, list(string.ascii_uppercase[: len(choices)])):
         if label in spellings:
             return spellings.index(label)
     raise InputError(

@@ -47,9 +47,7 @@ class TaskNetwork(SelfScoringModel):
             mixed = self.layer_mix(encoded["hidden_states"])
             # A frozen [CLS] was never taught to sum a text up, so the mean stands in for it.
             encoded["pooled_output"] = heads.pool(mixed, inputs["padding_mask"], "mean")
-            encoded["sequence_output"] = (
-                mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
-            )
+            encoded["sequence_output"] = mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
         else:
             if self.task.reads == "first":
                 positions = tf.fill([tf.shape(inputs["token_ids"])[0], 1], 0)
@@ -72,35 +70,23 @@ class TaskNetwork(SelfScoringModel):
 
     def own_layers(self) -> dict[str, keras.Layer]:
         """What the task adds to the encoder, by the names under which it is stored."""
-        return {self.task.head_name: self.head} | (
-            {"layer_mix": self.layer_mix} if self.task.layer_mix else {}
-        )
+        return {self.task.head_name: self.head} | ({"layer_mix": self.layer_mix} if self.task.layer_mix else {})
 
     def named_weights(self) -> Weights:
         own = {
-            name: read
-            for path, layer in self.own_layers().items()
-            for name, read in weights.dump(layer, path).items()
+            name: read for path, layer in self.own_layers().items() for name, read in weights.dump(layer, path).items()
         }
         return self.encoder.named_weights() | own
 
     def get_config(self) -> dict[str, Any]:
-        described = {
-            "encoder": self.encoder.get_config(),
-            "task": self.task.name,
-            "settings": self.task.settings(),
-        }
+        described = {"encoder": self.encoder.get_config(), "task": self.task.name, "settings": self.task.settings()}
         return described | {"name": self.name}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "TaskNetwork":
         name = config["task"]
-        task = task_class(
-            name if name in TASKS else keras.saving.get_registered_object(name, custom_objects) or name
-        )
-        return cls(
-            BertEncoder.from_config(config["encoder"]), task(**config["settings"]), name=config["name"]
-        )
+        task = task_class(name if name in TASKS else keras.saving.get_registered_object(name, custom_objects) or name)
+        return cls(BertEncoder.from_config(config["encoder"]), task(**config["settings"]), name=config["name"])
 
 
 def network_inputs(features: Tensors) -> Tensors:

@@ -25,19 +25,13 @@ class SequenceTask(Task):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.pairs and self.windows:
-            raise InputError(
-                "Windows are for single texts, and this task takes pairs. Raise max_length instead."
-            )
+            raise InputError("Windows are for single texts, and this task takes pairs. Raise max_length instead.")
 
     def forms(self) -> dict[str, tuple[str, ...]]:
         single, pair = ("text",), ("text", "text_pair")
         if self.windows:
             return {"serving_default": single}
-        return (
-            {"serving_default": pair, "single": single}
-            if self.pairs
-            else {"serving_default": single, "pairs": pair}
-        )
+        return {"serving_default": pair, "single": single} if self.pairs else {"serving_default": single, "pairs": pair}
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         return dataclasses.replace(self, pairs=any(example.get("text_pair") for example in examples))
@@ -50,9 +44,7 @@ class SequenceTask(Task):
         if not self.windows:
             return super().featurize(tokenizer, inputs)
         texts, stride = [tokenizer.split(inputs["text"])], self.max_length - 2
-        return packing.slide(
-            tokenizer.vocabulary, texts, self.max_length, stride, window_cap(self.max_windows, stride)
-        )
+        return packing.slide(tokenizer.vocabulary, texts, self.max_length, stride, window_cap(self.max_windows, stride))
 
     def per_example(self, values: tf.Tensor, features: Tensors) -> tf.Tensor:
         """[rows, n] -> [batch, n]: the mean over each example's windows, by their lengths."""

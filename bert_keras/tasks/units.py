@@ -49,9 +49,7 @@ class Units:
 
         def featurize_and_count(inputs: Sequence[dict[str, Any]]) -> Arrays:
             features = featurize(inputs)
-            notes[f"texts were truncated (max_length is {task.max_length})"] += int(
-                features["truncated"].sum()
-            )
+            notes[f"texts were truncated (max_length is {task.max_length})"] += int(features["truncated"].sum())
             return features
 
         self._units: list[Batch] = []
@@ -68,18 +66,14 @@ class Units:
         self._is_grouped = any(len(inputs["token_ids"]) > 1 for inputs, _ in self._units)
         self.steps_per_epoch = math.ceil(len(self._units) / batch_size)
         # For an accelerator, every batch is as large as the largest unit.
-        self._fixed_shapes = (
-            [_largest(side) for side in zip(*self._units, strict=True)] if has_accelerator() else None
-        )
+        self._fixed_shapes = [_largest(side) for side in zip(*self._units, strict=True)] if has_accelerator() else None
         self._order = functools.lru_cache(2)(self._shuffle)
 
     def batch(self, step: int, rows: slice = slice(None)) -> Batch:
         """An epoch's last batch is filled up with units of no weight."""
         epoch, number = divmod(step, self.steps_per_epoch)
         places = np.arange(number * self._batch_size, (number + 1) * self._batch_size)[rows]
-        sides = zip(
-            *(self._units[index] for index in self._order(epoch)[places % len(self._units)]), strict=True
-        )
+        sides = zip(*(self._units[index] for index in self._order(epoch)[places % len(self._units)]), strict=True)
         inputs, targets = (
             _stack(side, self._fixed_shapes[i] if self._fixed_shapes else _largest(side))
             for i, side in enumerate(sides)
@@ -87,9 +81,7 @@ class Units:
         is_real = places < len(self._units)
         targets["weight"] *= is_real
         inputs["padding_mask"][~is_real, :, 1:] = 0  # So they cost next to nothing.
-        return inputs if self._is_grouped else {
-            name: values[:, 0] for name, values in inputs.items()
-        }, targets
+        return inputs if self._is_grouped else {name: values[:, 0] for name, values in inputs.items()}, targets
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([self._seed, epoch]).permutation(len(self._units))
@@ -101,9 +93,7 @@ def _as_array(value: Any) -> np.ndarray:
 
 
 def _largest(units: Sequence[Arrays]) -> dict[str, tuple[int, ...]]:
-    return {
-        name: tuple(map(max, zip(*(unit[name].shape for unit in units), strict=True))) for name in units[0]
-    }
+    return {name: tuple(map(max, zip(*(unit[name].shape for unit in units), strict=True))) for name in units[0]}
 
 
 def _stack(units: Sequence[Arrays], shapes: dict[str, tuple[int, ...]]) -> Arrays:
@@ -111,5 +101,6 @@ def _stack(units: Sequence[Arrays], shapes: dict[str, tuple[int, ...]]) -> Array
     stacked = {name: np.zeros((len(units), *shape), units[0][name].dtype) for name, shape in shapes.items()}
     for row, unit in enumerate(units):
         for name, values in unit.items():
-            stacked[name][(row, *map(slice, values.shape))] = values
+            corner: tuple[Any, ...] = (row, *map(slice, values.shape))
+            stacked[name][corner] = values
     return stacked

@@ -49,9 +49,7 @@ class ByteBpe:
         def merge_once(_: tf.Tensor, ids: tf.Tensor, offsets: tf.Tensor) -> tuple[tf.Tensor, ...]:
             owners = tf.gather(words, offsets)
             keys = tf.cast(ids, tf.int64) * self._size + tf.cast(flat.following(ids, 0), tf.int64)
-            ranks = tf.where(
-                tf.equal(owners, flat.following(owners, -1)), self._ranks.lookup(keys), _NO_MERGE
-            )
+            ranks = tf.where(tf.equal(owners, flat.following(owners, -1)), self._ranks.lookup(keys), _NO_MERGE)
             best = tf.gather(tf.math.unsorted_segment_min(ranks, owners, words[-1] + 1), owners)
             chosen = tf.equal(ranks, best) & (ranks < _NO_MERGE)
             chosen &= _rank_in_run(~(chosen & flat.previous(chosen, False))) % 2 < 1  # "aaa" is "aa", "a".

@@ -48,9 +48,7 @@ def learn(words: Counter[str], size: int) -> list[str]:
     tokens = list(dict.fromkeys([*_SPECIAL_TOKENS, *(letter for letter, _ in letters.most_common())]))
     if len(tokens) > size:
         log.warning(
-            "%d tokens have no room for the %d rarest characters, which will be [UNK].",
-            size,
-            len(tokens) - size,
+            "%d tokens have no room for the %d rarest characters, which will be [UNK].", size, len(tokens) - size
         )
         return tokens[:size]
     # Ideographs are words of one character, and would crowd the learner's alphabet.
@@ -69,11 +67,10 @@ def _pieces(words: Counter[str], wanted: int) -> list[str]:
         return []
 
     def occurrences() -> Iterator[list[str]]:
-        # The learner counts words itself, one occurrence at a time. Scaling the counts down bounds its work.
-        scale = max(words.total() / 5_000_000, 1)
-        stream = itertools.chain.from_iterable(
-            itertools.repeat(w, round(count / scale)) for w, count in words.items()
-        )
+        # The learner counts words itself, one occurrence at a time. Scaling the counts bounds its work on a
+        # large corpus, and lifts a small one's words over the 10 occurrences that it asks of a piece.
+        scale = max(words.total() / 5_000_000, 0.1)
+        stream = itertools.chain.from_iterable(itertools.repeat(w, round(count / scale)) for w, count in words.items())
         while batch := list(itertools.islice(stream, 2**16)):
             yield batch
 

@@ -6,9 +6,7 @@ from bert_keras.checkpoints.vocabulary import Vocabulary
 
 
 class Masker:
-    DRAWS = (
-        4  # Random numbers a token. The caller draws them, so that a row's mask does not depend on its batch.
-    )
+    DRAWS = 4  # Random numbers a token. The caller draws them, so that a row's mask does not depend on its batch.
 
     def __init__(self, vocabulary: Vocabulary, rate: float = 0.15) -> None:
         self._rate = rate
@@ -33,16 +31,14 @@ class Masker:
 
         # Fine-tuning never sees [MASK], so of the chosen tokens 10% become a random one and 10% stay.
         random_ids = self._ordinary_ids[(draws[2] * len(self._ordinary_ids)).astype(int)]
-        altered = np.where(
-            chosen & (draws[3] < 0.9), np.where(draws[3] < 0.8, self._mask_id, random_ids), token_ids
-        )
+        altered = np.where(chosen & (draws[3] < 0.9), np.where(draws[3] < 0.8, self._mask_id, random_ids), token_ids)
         return altered.astype(np.int32), positions, targets.astype(np.int32), weights.astype(np.float32)
 
     def _choose(
         self, token_ids: np.ndarray, draws: np.ndarray, begins_word: np.ndarray | None, limit: int
     ) -> np.ndarray:
         """Takes words in a random order until the row's budget is spent."""
-        rows, words = np.indices(token_ids.shape)
+        rows, words = np.indices(token_ids.shape)[0], np.indices(token_ids.shape)[1]
         is_ordinary = self._is_ordinary[token_ids]
         if begins_word is not None:
             words = np.maximum.accumulate(np.where(begins_word, words, 0), axis=1)
@@ -50,7 +46,7 @@ class Masker:
         np.add.at(sizes, (rows, words), is_ordinary.astype(np.int64))
         sizes[sizes > limit] = 0
 
-        order = np.argsort(draws[0], axis=1)
+        order: np.ndarray = np.argsort(draws[0], axis=1)
         sizes = np.take_along_axis(sizes, order, 1)
         spent = np.cumsum(sizes, axis=1)
         # The word that crosses the budget is taken by chance, so that the rate is right on average.

@@ -28,9 +28,7 @@ class Tokens(NamedTuple):
         return Tokens(*self[:4], *(tf.gather(values, texts) for values in self[4:]))
 
     def keep(self, counts: tf.Tensor) -> "Tokens":
-        return self._replace(
-            counts=tf.minimum(self.counts, counts), clipped=self.clipped | (self.counts > counts)
-        )
+        return self._replace(counts=tf.minimum(self.counts, counts), clipped=self.clipped | (self.counts > counts))
 
 
 def special_token_count(vocabulary: Vocabulary, texts: int) -> int:
@@ -47,9 +45,7 @@ def truncate(vocabulary: Vocabulary, texts: Sequence[Tokens], max_length: int) -
     return pack(vocabulary, [first.keep(room - second.counts), second])
 
 
-def slide(
-    vocabulary: Vocabulary, texts: Sequence[Tokens], max_length: int, stride: int, max_windows: int
-) -> Features:
+def slide(vocabulary: Vocabulary, texts: Sequence[Tokens], max_length: int, stride: int, max_windows: int) -> Features:
     """One row a window, every `stride` tokens of the last text. A text before it is repeated in each."""
     *fixed, moving = texts
     room = max_length - special_token_count(vocabulary, len(texts)) - sum(text.counts for text in fixed)
@@ -114,9 +110,7 @@ def encoder_inputs(features: Features, width: int | None, vocabulary: Vocabulary
     if width is None:
         return {name: features[name] for name in ENCODER_INPUTS}
     fills = (vocabulary.ids[vocabulary.pad], 0, 0)
-    return {
-        name: to_width(features[name], width, fill) for name, fill in zip(ENCODER_INPUTS, fills, strict=True)
-    }
+    return {name: to_width(features[name], width, fill) for name, fill in zip(ENCODER_INPUTS, fills, strict=True)}
 
 
 def to_width(values: tf.Tensor, width: int, fill: float = 0) -> tf.Tensor:
@@ -124,7 +118,7 @@ def to_width(values: tf.Tensor, width: int, fill: float = 0) -> tf.Tensor:
     values = values[:, :width]
     paddings = [[0, 0], [0, width - tf.shape(values)[1]]] + [[0, 0]] * (values.shape.rank - 2)
     padded = tf.pad(values, paddings, constant_values=tf.cast(fill, values.dtype))
-    return tf.ensure_shape(padded, [None, width, *values.shape[2:]])
+    return tf.reshape(padded, [-1, width, *values.shape[2:]])
 
 
 def as_features(inputs: Features) -> Features:
@@ -134,14 +128,8 @@ def as_features(inputs: Features) -> Features:
     """
     shape = tf.shape(inputs["token_ids"])
     rows_each = shape[1] if inputs["token_ids"].shape.rank == 3 else 1
-    rows = {
-        name: tf.reshape(values, [shape[0] * rows_each, tf.shape(values)[-1]])
-        for name, values in inputs.items()
-    }
-    return rows | {
-        "example": tf.range(shape[0] * rows_each) // rows_each,
-        "truncated": tf.fill(shape[:1], False),
-    }
+    rows = {name: tf.reshape(values, [shape[0] * rows_each, tf.shape(values)[-1]]) for name, values in inputs.items()}
+    return rows | {"example": tf.range(shape[0] * rows_each) // rows_each, "truncated": tf.fill(shape[:1], False)}
 
 
 def example_count(features: Features) -> tf.Tensor:

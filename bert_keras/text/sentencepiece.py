@@ -27,9 +27,7 @@ class SentencePiece:
             characters.kinds("bert", (characters.PUNCTUATION, characters.IDEOGRAPH))(code_points)
         )
         code_points = tf.where(is_boundary, ord("a"), code_points)
-        ids, byte_starts, byte_ends = self._kernel.tokenize_with_offsets(
-            unicode.encode_spans(code_points, *words)
-        )
+        ids, byte_starts, byte_ends = self._kernel.tokenize_with_offsets(unicode.encode_spans(code_points, *words))
         owners = tf.cast(ids.value_rowids(), tf.int32)
         origins = tf.gather(words.starts, owners)
         firsts = unicode.index_at_byte(code_points, origins, byte_starts.values)
@@ -40,6 +38,4 @@ class SentencePiece:
         at_mark = tf.gather(stands_alone | flat.previous(stands_alone, False), firsts)
         begins_word = after_space | (at_mark & (firsts > flat.previous(firsts, -1)))
         kept = flat.indices(after_space | ~tf.gather(is_boundary, origins))
-        return Pieces(
-            *(tf.gather(v, kept) for v in (tf.gather(self._ids, ids.values), firsts, lasts, begins_word))
-        )
+        return Pieces(*(tf.gather(v, kept) for v in (tf.gather(self._ids, ids.values), firsts, lasts, begins_word)))

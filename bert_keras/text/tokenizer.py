@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,11 @@ from bert_keras.text.splitter import Splitter
 from bert_keras.text.unicode import END, Text
 from bert_keras.text.wordpiece import WordPiece
 
-_SPLITTERS = {"wordpiece": WordPiece, "byte_bpe": ByteBpe, "sentencepiece": SentencePiece}
+_SPLITTERS: dict[str, Callable[[Vocabulary], Splitter]] = {
+    "wordpiece": WordPiece,
+    "byte_bpe": ByteBpe,
+    "sentencepiece": SentencePiece,
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LITERAL = END + 1  # A literal token travels through normalization as the code point _LITERAL + its id.
 _LONGEST_TEXT = 2**24
@@ -39,7 +43,7 @@ class Tokenizer:
 
     def __init__(self, vocabulary: Vocabulary, splitter: Splitter | None = None) -> None:
         self.vocabulary = vocabulary
-        self.splitter = splitter or _SPLITTERS[vocabulary.algorithm](vocabulary)
+        self.splitter: Splitter = splitter or _SPLITTERS[vocabulary.algorithm](vocabulary)
         self._normalizer = _normalizer_of(vocabulary)
         self._added = trie.Trie(self._spellings_of_added()) if vocabulary.added else None
 
@@ -60,9 +64,7 @@ class Tokenizer:
         What does not fit in `max_length` is cut by BERT's rule; `tokenize` tells how long a text is.
         """
         check_range("max_length", max_length, 5)
-        texts = [
-            self.split(unicode.decode_strings(to_strings(t))) for t in (text, text_pair) if t is not None
-        ]
+        texts = [self.split(unicode.decode_strings(to_strings(t))) for t in (text, text_pair) if t is not None]
         rows = packing.truncate(self.vocabulary, texts, max_length)
         return packing.encoder_inputs(rows, max_length if pad else None, self.vocabulary)
 
@@ -74,9 +76,7 @@ class Tokenizer:
             return []
         tokens = self.split_strings(texts)
         ids, offsets = tokens.ids.tolist(), np.stack([tokens.starts, tokens.ends], 1).tolist()
-        spans = (
-            slice(first, first + count) for first, count in zip(tokens.firsts, tokens.counts, strict=True)
-        )
+        spans = (slice(first, first + count) for first, count in zip(tokens.firsts, tokens.counts, strict=True))
         names = self.vocabulary.tokens
         return [{"tokens": [names[i] for i in ids[s]], "ids": ids[s], "offsets": offsets[s]} for s in spans]
 
@@ -87,9 +87,7 @@ class Tokenizer:
     @functools.cached_property
     def _split_strings(self) -> Any:
         signature = [tf.TensorSpec([None], tf.string)]
-        return tf.function(
-            lambda texts: self.split(unicode.decode_strings(texts)), signature, autograph=False
-        )
+        return tf.function(lambda texts: self.split(unicode.decode_strings(texts)), signature, autograph=False)
 
     def split(self, text: Text, read_masks: bool = False) -> Tokens:
         """The tokens of a batch. Special tokens in the text stay text, but for the mask if `read_masks`."""
@@ -115,9 +113,7 @@ class Tokenizer:
         closes = tf.equal(text.code_points, END)
         word_starts = tf.gather(text.positions, flat.indices(flat.previous(closes, True)))
         word_ends = tf.gather(text.positions, flat.indices(closes))
-        tokens = self.split(
-            _with_space_before_words(text) if self.vocabulary.algorithm == "byte_bpe" else text
-        )
+        tokens = self.split(_with_space_before_words(text) if self.vocabulary.algorithm == "byte_bpe" else text)
 
         closes_word = tokens.ids < 0
         begins_word = flat.previous(closes_word, True)
@@ -142,9 +138,7 @@ class Tokenizer:
         """`split_words` with each character but white space as a word, as in Chinese tagging data."""
         is_end = tf.equal(text.code_points, END)
         is_visible = ~is_end & tf.not_equal(characters.kinds()(text.code_points), characters.SPACE)
-        is_blank = (
-            tf.math.unsorted_segment_max(flat.integers(is_visible), text.rows, tf.size(text.clipped)) < 1
-        )
+        is_blank = tf.math.unsorted_segment_max(flat.integers(is_visible), text.rows, tf.size(text.clipped)) < 1
         counts = 2 * flat.integers(is_visible) + flat.integers(is_end & tf.gather(is_blank, text.rows))
         sources, ranks = flat.expand(counts)
         spread = text.take(sources)
@@ -189,9 +183,7 @@ def to_strings(texts: Any) -> tf.Tensor:
     texts = [texts] if isinstance(texts, str | bytes) else list(texts)
     for index, text in enumerate(texts):
         if not isinstance(text, str | bytes):
-            raise InputError(
-                f"Text {index + 1} is a {type(text).__name__}, not a string. Convert it or leave it out."
-            )
+            raise InputError(f"Text {index + 1} is a {type(text).__name__}, not a string. Convert it or leave it out.")
     return tf.constant([_SURROGATE.sub("\ufffd", t) if isinstance(t, str) else t for t in texts], tf.string)
 
 
@@ -213,9 +205,7 @@ def _replace_literals(traced: _Traced, literals: trie.Trie, shift: int) -> _Trac
     roots, room = tf.fill(shape, literals.nodes[""]), tf.fill(shape, _LONGEST_TEXT)
     values, lengths = literals.longest_matches(traced.code_points, roots, room)
     steps = tf.maximum(lengths, 1)
-    kept = flat.indices(
-        trie.follow(flat.previous(tf.equal(traced.code_points, END), True), steps, _LONGEST_TEXT)
-    )
+    kept = flat.indices(trie.follow(flat.previous(tf.equal(traced.code_points, END), True), steps, _LONGEST_TEXT))
     return _Traced(
         tf.gather(tf.where(lengths > 0, values + shift, traced.code_points), kept),
         tf.gather(traced.firsts, kept),
@@ -228,9 +218,7 @@ def _with_space_before_words(text: Text) -> Text:
     needs_space = flat.previous(tf.equal(text.code_points, END), False) & (text.positions > 0)
     sources, _ = flat.expand(1 + flat.integers(needs_space))
     spread = text.take(sources)
-    return spread._replace(
-        code_points=tf.where(tf.equal(sources, flat.following(sources, -1)), 32, spread.code_points)
-    )
+    return spread._replace(code_points=tf.where(tf.equal(sources, flat.following(sources, -1)), 32, spread.code_points))
 
 
 def _row_spans(rows: tf.Tensor, text: Text) -> tuple[tf.Tensor, tf.Tensor]:

@@ -28,9 +28,7 @@ class Trie:
             children.setdefault(prefix[:-1], []).append(symbols[prefix[-1]])
         bases = _interleave(children)
         self.nodes = {"": 1} | {
-            prefix + alphabet[symbol - 1]: bases[prefix] + symbol
-            for prefix in children
-            for symbol in children[prefix]
+            prefix + alphabet[symbol - 1]: bases[prefix] + symbol for prefix in children for symbol in children[prefix]
         }
         size = max(self.nodes.values()) + 1
         self._bases, self._parents, self._values = np.full((3, size), -1, np.int32)
@@ -39,9 +37,7 @@ class Trie:
             self._parents[node] = self.nodes[prefix[:-1]] if prefix else -1
             self._values[node] = values.get(prefix, -1)
 
-    def longest_matches(
-        self, code_points: tf.Tensor, roots: tf.Tensor, room: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def longest_matches(self, code_points: tf.Tensor, roots: tf.Tensor, room: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The value and length (0: none) of the longest key at each position, of at most `room` characters."""
         symbols = self._symbols(code_points)
         # Made once, or every step of the walk would put its own copy in the graph.
@@ -61,9 +57,7 @@ def _interleave(children: dict[str, list[int]]) -> dict[str, int]:
     bases = {}
     taken = 0b11  # A bit a slot. The first two are the dead node and the root.
     only_children = [prefix for prefix, symbols in children.items() if len(symbols) == 1]
-    for prefix in sorted(children, key=lambda prefix: -len(children[prefix]))[
-        : len(children) - len(only_children)
-    ]:
+    for prefix in sorted(children, key=lambda prefix: -len(children[prefix]))[: len(children) - len(only_children)]:
         clashes, shape = 0, 0
         for symbol in children[prefix]:
             clashes |= taken >> symbol

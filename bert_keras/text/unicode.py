@@ -18,25 +18,21 @@ class Text(NamedTuple):
     clipped: tf.Tensor  # [batch], whether the string was too long to be read whole
 
     def take(self, index: tf.Tensor) -> "Text":
-        return Text(*(tf.gather(values, index) for values in self[:3]), self.clipped)
+        return Text._make([*(tf.gather(values, index) for values in self[:3]), self.clipped])
 
     def lengths(self) -> tf.Tensor:
         return tf.math.unsorted_segment_max(self.positions, self.rows, tf.size(self.clipped))
 
     def with_items_closed(self) -> "Text":
         """Ends a text at each line feed too, so that no token spans two items of a list."""
-        return self._replace(
-            code_points=tf.where(tf.equal(self.code_points, LINE_FEED), END, self.code_points)
-        )
+        return self._replace(code_points=tf.where(tf.equal(self.code_points, LINE_FEED), END, self.code_points))
 
 
 def split_items(text: Text, limit: int) -> tuple[Text, tf.Tensor]:
     """Makes each list's first `limit` items texts of their own. Also returns the list that each came from."""
     closed = text.with_items_closed()
     items = tf.cumsum(flat.integers(tf.equal(closed.code_points, END)), exclusive=True)
-    ranks = items - tf.gather(
-        tf.math.unsorted_segment_min(items, text.rows, tf.size(text.clipped)), text.rows
-    )
+    ranks = items - tf.gather(tf.math.unsorted_segment_min(items, text.rows, tf.size(text.clipped)), text.rows)
     has_more = tf.math.unsorted_segment_max(ranks, text.rows, tf.size(text.clipped)) >= limit
     kept = closed.take(flat.indices(ranks < limit))
     closes = tf.equal(kept.code_points, END)
@@ -62,9 +58,7 @@ def encode_spans(code_points: tf.Tensor, starts: tf.Tensor, counts: tf.Tensor) -
     """string[spans]: the UTF-8 of `counts[i]` code points from `starts[i]` on."""
     spans = tf.ragged.range(starts, starts + counts, row_splits_dtype=tf.int32)
     return tf.raw_ops.UnicodeEncode(
-        input_values=tf.gather(code_points, spans.values),
-        input_splits=spans.row_splits,
-        output_encoding="UTF-8",
+        input_values=tf.gather(code_points, spans.values), input_splits=spans.row_splits, output_encoding="UTF-8"
     )
 
 
@@ -84,17 +78,13 @@ def decode_bytes(utf8: tf.Tensor, max_bytes: int) -> tuple[Text, tf.Tensor]:
     padded = tf.concat([tf.cast(utf8, tf.int32), [0, 0, 0, 0]], 0)
     size = tf.minimum(tf.size(padded) - 4, max_bytes)
     index = tf.range(size + 1)  # One more, for END.
-    lead, second, third, fourth = (
-        tf.where(index + k < size, tf.gather(padded, index + k), 0) for k in range(4)
-    )
+    lead, second, third, fourth = (tf.where(index + k < size, tf.gather(padded, index + k), 0) for k in range(4))
 
     def within(values: tf.Tensor, lowest: tf.Tensor | int, highest: tf.Tensor | int) -> tf.Tensor:
         return (values >= lowest) & (values <= highest)
 
     # How many bytes each lead byte promises after it, and how many of them are really there.
-    promised = tf.where(
-        within(lead, 0xC2, 0xF4), 1 + flat.integers(lead >= 0xE0) + flat.integers(lead >= 0xF0), 0
-    )
+    promised = tf.where(within(lead, 0xC2, 0xF4), 1 + flat.integers(lead >= 0xE0) + flat.integers(lead >= 0xF0), 0)
     # Narrower ranges for the second byte rule out overlong forms, surrogates and what lies past U+10FFFF.
     lowest = tf.where(tf.equal(lead, 0xE0), 0xA0, tf.where(tf.equal(lead, 0xF0), 0x90, 0x80))
     highest = tf.where(tf.equal(lead, 0xED), 0x9F, tf.where(tf.equal(lead, 0xF4), 0x8F, 0xBF))
@@ -115,6 +105,4 @@ def decode_bytes(utf8: tf.Tensor, max_bytes: int) -> tuple[Text, tf.Tensor]:
         absorbed |= found >= distance
     offsets = flat.indices(~absorbed)
     clipped = tf.reshape(tf.size(padded) - 4 > max_bytes, [1])
-    return Text(
-        tf.gather(value, offsets), tf.fill(tf.shape(offsets), 0), tf.range(tf.size(offsets)), clipped
-    ), offsets
+    return Text(tf.gather(value, offsets), tf.fill(tf.shape(offsets), 0), tf.range(tf.size(offsets)), clipped), offsets

@@ -26,8 +26,7 @@ class WordPiece:
         self._unknown_id = vocabulary.ids[vocabulary.unknown]
         added = set(vocabulary.added)
         self._prepare(
-            vocabulary,
-            {t: i for t, i in vocabulary.ids.items() if t.removeprefix(CONTINUATION) and t not in added},
+            vocabulary, {t: i for t, i in vocabulary.ids.items() if t.removeprefix(CONTINUATION) and t not in added}
         )
 
     def _prepare(self, vocabulary: Vocabulary, ids: dict[str, int]) -> None:
@@ -46,15 +45,11 @@ class WordPiece:
         words = characters.find_words(self._kinds(code_points))
         # A word that is too long is read as its first character alone, and then overruled.
         too_long = words.lengths > MAX_WORD_LENGTH
-        ids, owners, firsts = self._match(
-            code_points, Words(words.starts, tf.where(too_long, 1, words.lengths))
-        )
+        ids, owners, firsts = self._match(code_points, Words(words.starts, tf.where(too_long, 1, words.lengths)))
         begins_word = tf.not_equal(owners, flat.previous(owners, -1))
         word_ends = tf.gather(words.starts + words.lengths, owners)
         ends = tf.where(flat.following(begins_word, True), word_ends, flat.following(firsts, 0))
-        return Pieces(
-            tf.where(tf.gather(too_long, owners), self._unknown_id, ids), firsts, ends - 1, begins_word
-        )
+        return Pieces(tf.where(tf.gather(too_long, owners), self._unknown_id, ids), firsts, ends - 1, begins_word)
 
     def _match(self, code_points: tf.Tensor, words: Words) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """For each piece: its id, its word, and the index of its first code point."""
@@ -81,9 +76,7 @@ class BuiltinWordPiece(WordPiece):
 
         begins_piece = trie.follow(begins_word, tf.where(lengths < room, lengths, 0), MAX_WORD_LENGTH)
         is_stuck = flat.integers(begins_piece & tf.equal(lengths, 0))
-        is_unknown = (
-            tf.gather(tf.math.unsorted_segment_max(is_stuck, owners, tf.size(words.starts)), owners) > 0
-        )
+        is_unknown = tf.gather(tf.math.unsorted_segment_max(is_stuck, owners, tf.size(words.starts)), owners) > 0
         kept = flat.indices(begins_word | (begins_piece & ~is_unknown))
         ids = tf.where(is_unknown, self._unknown_id, ids)
         return tf.gather(ids, kept), tf.gather(owners, kept), tf.gather(index, kept)

@@ -53,9 +53,7 @@ class RunFolder:
         with storage.staged(target) as aside:
             aside.mkdir()
             write_variables(aside / "variables.safetensors", variables)
-            storage.write_json(
-                aside / "state.json", {"format_version": FORMAT_VERSION, "step": step, "notes": notes}
-            )
+            storage.write_json(aside / "state.json", {"format_version": FORMAT_VERSION, "step": step, "notes": notes})
         for older in sorted(self.checkpoints.glob("step-*"))[:-1]:
             storage.remove(older)
 
@@ -77,10 +75,7 @@ def opened(output: storage.PathLike | None, is_chief: bool) -> Iterator[RunFolde
         if is_chief:
             storage.check_ours(path, native.RUN_MARKER)
             stack.enter_context(storage.locked(path))
-            for leftover in [
-                *path.glob(f"{storage.PARTIAL}*"),
-                *path.glob(f"checkpoints/{storage.PARTIAL}*"),
-            ]:
+            for leftover in [*path.glob(f"{storage.PARTIAL}*"), *path.glob(f"checkpoints/{storage.PARTIAL}*")]:
                 storage.remove(leftover)
         yield RunFolder(path, is_chief)
 

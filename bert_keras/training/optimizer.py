@@ -64,12 +64,7 @@ class BertAdamW(keras.optimizers.Optimizer):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, weight_decay=weight_decay, global_clipnorm=global_clipnorm, **options)
-        self.beta_1, self.beta_2, self.epsilon, self.bias_correction = (
-            beta_1,
-            beta_2,
-            epsilon,
-            bias_correction,
-        )
+        self.beta_1, self.beta_2, self.epsilon, self.bias_correction = (beta_1, beta_2, epsilon, bias_correction)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -79,15 +74,11 @@ class BertAdamW(keras.optimizers.Optimizer):
         self.means, self.squares = self.add_optimizer_variables(variables, ["mean", "square"])
         self.gradient_norm = self.add_variable((), name="gradient_norm", aggregation="only_first_replica")
 
-    def apply(
-        self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable] | None = None
-    ) -> None:
+    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable] | None = None) -> None:
         if not self.built:
             self.build(trainable_variables or [])
         pairs = zip(grads, self.targets if trainable_variables is None else trainable_variables, strict=True)
-        gradients, variables = zip(
-            *((tf.convert_to_tensor(g), v) for g, v in pairs if g is not None), strict=True
-        )
+        gradients, variables = zip(*((tf.convert_to_tensor(g), v) for g, v in pairs if g is not None), strict=True)
         gradients = tf.distribute.get_replica_context().all_reduce("sum", list(gradients))
         norm = tf.linalg.global_norm(gradients)
         scale = self.global_clipnorm / tf.maximum(norm, self.global_clipnorm) if self.global_clipnorm else 1.0
@@ -101,13 +92,10 @@ class BertAdamW(keras.optimizers.Optimizer):
         for gradient, variable in zip(gradients, variables, strict=True):
             # Each replica updates its own copy, all with the same gradient.
             weight, mean, square = (
-                v.value.handle
-                for v in (variable, self.means[slots[id(variable)]], self.squares[slots[id(variable)]])
+                v.value.handle for v in (variable, self.means[slots[id(variable)]], self.squares[slots[id(variable)]])
             )
             if self.weight_decay and len(variable.shape) > 1:
-                tf.raw_ops.AssignSubVariableOp(
-                    resource=weight, value=variable.value * (rate * self.weight_decay)
-                )
+                tf.raw_ops.AssignSubVariableOp(resource=weight, value=variable.value * (rate * self.weight_decay))
             tf.raw_ops.ResourceApplyAdam(
                 var=weight, m=mean, v=square, beta1_power=powers[0], beta2_power=powers[1], lr=rate,
                 beta1=self.beta_1, beta2=self.beta_2, epsilon=epsilon, grad=gradient * scale,

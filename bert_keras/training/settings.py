@@ -48,9 +48,7 @@ class RunSettings:
         recipes, recipe = official_configs.recipes(command), given.pop("recipe", "default")
         check_choice("recipe", recipe, recipes)
         merged = recipes[recipe] | given
-        ours = {
-            field.name: merged.pop(field.name) for field in dataclasses.fields(cls) if field.name in merged
-        }
+        ours = {field.name: merged.pop(field.name) for field in dataclasses.fields(cls) if field.name in merged}
         return cls(**ours), merged
 
     def identity(self) -> dict[str, Any]:
@@ -71,9 +69,7 @@ class RunSettings:
         """Layers made in here get this run's devices, precision and seed."""
         replicas = strategy.num_replicas_in_sync
         if self.batch_size % replicas:
-            raise InputError(
-                f"batch_size is {self.batch_size}, which {replicas} devices cannot share. Use a multiple."
-            )
+            raise InputError(f"batch_size is {self.batch_size}, which {replicas} devices cannot share. Use a multiple.")
         keras.utils.set_random_seed(self.seed)
         with dtype_policy(_POLICIES[self.precision]), strategy.scope():
             yield
@@ -108,7 +104,8 @@ def _multi_worker() -> tf.distribute.Strategy:
         described["cluster"][described["task"]["type"]][described["task"]["index"]]
     except (KeyError, ValueError, TypeError, IndexError):
         raise InputError(
-            "--strategy multi_worker needs TF_CONFIG to name the cluster and this worker, and it does not. Set it as in "
+            "--strategy multi_worker needs TF_CONFIG to name the cluster and this worker, and it does "
+            "not. Set it as in "
             '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}.'
         ) from None
     return tf.distribute.MultiWorkerMirroredStrategy()

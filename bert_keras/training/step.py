@@ -32,9 +32,7 @@ class SelfScoringModel(keras.Model):
         """With `accumulation_steps`, a batch runs in that many parts: the same update in less memory."""
         check_range("accumulation_steps", accumulation_steps, 1)
         if any([options.pop(name, None) for name in ("loss", "metrics", "weighted_metrics")]):  # noqa: C419
-            log.warning(
-                "%s has its own loss and metrics, so those given to compile() are not used.", self.name
-            )
+            log.warning("%s has its own loss and metrics, so those given to compile() are not used.", self.name)
         self.accumulation_steps = accumulation_steps
         super().compile(optimizer=optimizer, **options)
 
@@ -42,19 +40,17 @@ class SelfScoringModel(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         return list(self.means)
 
-    def train_step(self, data: tuple[Tensors, Tensors]) -> Tensors:
-        return self._report(self.learn(*data))
+    def train_step(self, data: tuple[Tensors, ...]) -> Tensors:
+        return self._report(self.learn(*data[:2]))
 
-    def test_step(self, data: tuple[Tensors, Tensors]) -> Tensors:
-        return self._report(self.assess(*data))
+    def test_step(self, data: tuple[Tensors, ...]) -> Tensors:
+        return self._report(self.assess(*data[:2]))
 
     def learn(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
         """One update. Returns each measure's mean over the global batch, and its weight."""
         totals = self._total_weights(targets)
         differentiate = self._gradients if self.accumulation_steps == 1 else self._accumulate
-        if (
-            self.jit_compile
-        ):  # Around the heavy part alone, since replicas cannot wait for each other under XLA.
+        if self.jit_compile:  # Around the heavy part alone, since replicas cannot wait for each other under XLA.
             differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
         gradients, shares = differentiate(inputs, targets, totals)
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer) and tf.distribute.has_strategy():
@@ -92,9 +88,7 @@ class SelfScoringModel(keras.Model):
 
         def add_part(part: tf.Tensor, sums: Any) -> tuple[tf.Tensor, Any]:
             rows = part * part_size + tf.range(part_size)
-            x, y = tf.nest.map_structure(
-                lambda t: tf.gather(t, tf.minimum(rows, size - 1)), (inputs, targets)
-            )
+            x, y = tf.nest.map_structure(lambda t: tf.gather(t, tf.minimum(rows, size - 1)), (inputs, targets))
             for key in set(self.weight_keys.values()):  # Rows that only fill the last part count for nothing.
                 y[key] = tf.transpose(tf.transpose(y[key]) * tf.cast(rows < size, tf.float32))
             return part + 1, tf.nest.map_structure(tf.add, sums, self._gradients(x, y, totals))

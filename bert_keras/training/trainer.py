@@ -42,12 +42,7 @@ class Stopped(KeyboardInterrupt):
 
 class Trainer:
     def __init__(
-        self,
-        model: SelfScoringModel,
-        settings: RunSettings,
-        phases: Sequence[Phase],
-        folder: RunFolder,
-        rate: float,
+        self, model: SelfScoringModel, settings: RunSettings, phases: Sequence[Phase], folder: RunFolder, rate: float
     ) -> None:
         self.model, self.settings, self.phases, self.folder = model, settings, phases, folder
         self.steps = phases[-1].end
@@ -58,9 +53,7 @@ class Trainer:
                 rate, self.steps, warmup=settings.warmup, weight_decay=settings.weight_decay,
                 bias_correction=settings.bias_correction,
             )  # fmt: skip
-            model.compile(
-                self._adam, accumulation_steps=settings.accumulation_steps, jit_compile=has_accelerator()
-            )
+            model.compile(self._adam, accumulation_steps=settings.accumulation_steps, jit_compile=has_accelerator())
             model.optimizer.build(model.trainable_weights)
         # Weights, then the random state of dropout, then the optimizer's. Metrics carry nothing over.
         random_state = [v for v in model.variables if v.name == "seed_generator_state"]
@@ -92,11 +85,7 @@ class Trainer:
                     self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.model.weights))
                     self.folder.save(self.step, self._state, self.notes)
                 if stop and not is_last:
-                    log.info(
-                        "Stopped, and saved step %d in %s. The same command resumes.",
-                        self.step,
-                        self.folder.path,
-                    )
+                    log.info("Stopped, and saved step %d in %s. The same command resumes.", self.step, self.folder.path)
                     raise Stopped(signals[0] if signals else signal.SIGTERM)
 
     def _steps(self, signals: list[int]) -> Iterator[dict[str, float]]:
@@ -108,14 +97,8 @@ class Trainer:
                     continue
                 batches, run_step = iter(self._distribute(phase)), self._step_function()
                 while self.step < phase.end:
-                    if (
-                        self.settings.profile
-                        and self.folder.is_chief
-                        and self.step - first == _PROFILED_STEPS[0]
-                    ):
-                        profiler.enter_context(
-                            tf.profiler.experimental.Profile(str(self.folder.logs / "train"))
-                        )
+                    if self.settings.profile and self.folder.is_chief and self.step - first == _PROFILED_STEPS[0]:
+                        profiler.enter_context(tf.profiler.experimental.Profile(str(self.folder.logs / "train")))
                     if self.step - first == _PROFILED_STEPS[1]:
                         profiler.close()
                     started = time.perf_counter()
@@ -129,14 +112,9 @@ class Trainer:
             rate = self._adam.learning_rate
             measures = {name: mean for name, (mean, _) in self.model.learn(*batch).items()}
             # Summing the signal makes all workers stop at the same step.
-            counts = {
-                "tokens": tf.cast(tf.reduce_sum(batch[0]["padding_mask"]), tf.float32),
-                "signal": has_signal,
-            }
+            counts = {"tokens": tf.cast(tf.reduce_sum(batch[0]["padding_mask"]), tf.float32), "signal": has_signal}
             summed = tf.distribute.get_replica_context().all_reduce("sum", counts)
-            return (
-                measures | summed | {"learning_rate": rate, "gradient_norm": self._adam.gradient_norm + 0.0}
-            )
+            return measures | summed | {"learning_rate": rate, "gradient_norm": self._adam.gradient_norm + 0.0}
 
         @tf.function(autograph=False)
         def step(batches: Any, has_signal: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -152,9 +130,7 @@ class Trainer:
             replicas = range(context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local)
             steps = range(self.step, phase.end)
             return as_dataset(
-                lambda: (
-                    phase.batch(step, slice(r * size, (r + 1) * size)) for step in steps for r in replicas
-                ),
+                lambda: (phase.batch(step, slice(r * size, (r + 1) * size)) for step in steps for r in replicas),
                 phase.batch(self.step, slice(size)),
             )
 
@@ -171,9 +147,7 @@ class Trainer:
     def _check_finite(self, value: float) -> None:
         if not math.isfinite(value):
             kept = (
-                f"The last good checkpoint is {latest}."
-                if (latest := self.folder.latest())
-                else "Nothing was saved."
+                f"The last good checkpoint is {latest}." if (latest := self.folder.latest()) else "Nothing was saved."
             )
             raise InputError(
                 f"Training diverged at step {self.step}: the loss or the weights are not finite. {kept} "
@@ -187,9 +161,7 @@ def as_dataset(batches: Callable[[], Iterator[Batch]], sample: Batch) -> tf.data
     def spec(array: np.ndarray) -> tf.TensorSpec:
         return tf.TensorSpec(array.shape if has_accelerator() else [None] * array.ndim, array.dtype)
 
-    return tf.data.Dataset.from_generator(
-        batches, output_signature=tf.nest.map_structure(spec, sample)
-    ).prefetch(2)
+    return tf.data.Dataset.from_generator(batches, output_signature=tf.nest.map_structure(spec, sample)).prefetch(2)
 
 
 def epoch_dataset(batch: Callable[[int], Batch], steps: int, repeats_itself: bool = False) -> tf.data.Dataset:

@@ -53,9 +53,7 @@ class QuestionAnswering(Task):
     columns: ClassVar[tuple[Column, ...]] = (
         Column("question", ("question", "query", "问题", "問題"), flag="text_column"),
         Column("context", ("context", "passage", "paragraph", "document", "text"), flag="pair_column"),
-        Column(
-            "answers", ("answers", "answer", "answer_text", "答案"), "any", "label_column", is_target=True
-        ),
+        Column("answers", ("answers", "answer", "answer_text", "答案"), "any", "label_column", is_target=True),
         Column("answer_start", ("answer_start", "start"), "any", required=False, is_target=True),
     )
     main_metric: ClassVar[str] = "f1"
@@ -95,10 +93,7 @@ class QuestionAnswering(Task):
         return self.max_length + self._stride * window_cap(self.max_windows, self._stride)
 
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
-        texts = [
-            tokenizer.split(inputs["question"]).keep(self._question_length),
-            tokenizer.split(inputs["context"]),
-        ]
+        texts = [tokenizer.split(inputs["question"]).keep(self._question_length), tokenizer.split(inputs["context"])]
         cap = window_cap(self.max_windows, self._stride)
         return packing.slide(tokenizer.vocabulary, texts, self.max_length, self._stride, cap)
 
@@ -112,8 +107,7 @@ class QuestionAnswering(Task):
         features = featurize(examples)
         for index, example in enumerate(examples):
             tokens = slice(
-                features["token_firsts"][index],
-                features["token_firsts"][index] + features["token_counts"][index],
+                features["token_firsts"][index], features["token_firsts"][index] + features["token_counts"][index]
             )
             text, start = max(example["answers"], key=lambda answer: answer[1] >= 0, default=("", -1))
             first = np.searchsorted(features["token_ends"][tokens], start, "right")
@@ -205,18 +199,14 @@ class QuestionAnswering(Task):
             }
 
         fields = ("start", "end", "score")
-        candidates = zip(
-            *(answer[f"candidate_{field}"][: answer["num_candidates"]] for field in fields), strict=True
-        )
+        candidates = zip(*(answer[f"candidate_{field}"][: answer["num_candidates"]] for field in fields), strict=True)
         return span(*(answer[field].item() for field in fields)) | {
             "candidates": [span(*candidate) for candidate in candidates],
             "no_answer_margin": float(answer["no_answer_margin"]),
         }
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
-        scores = [
-            _score(example, p["answer"]) for example, p in zip(examples, predict(examples), strict=True)
-        ]
+        scores = [_score(example, p["answer"]) for example, p in zip(examples, predict(examples), strict=True)]
         return dict(zip(("exact_match", "f1"), np.mean(scores, axis=0).tolist(), strict=True))
 
     def tuned_on(self, examples: Sequence[Example], predict: Predict) -> Self:
@@ -225,9 +215,7 @@ class QuestionAnswering(Task):
         gains: Counter[float] = Counter()  # By margin: the F1 that answering gains over abstaining.
         for example, prediction in zip(examples, predict(examples), strict=True):
             for best in prediction["candidates"][:1]:
-                gains[prediction["no_answer_margin"]] += (
-                    _score(example, best["answer"])[1] - _score(example, "")[1]
-                )  # type: ignore[assignment]
+                gains[prediction["no_answer_margin"]] += _score(example, best["answer"])[1] - _score(example, "")[1]  # type: ignore[assignment]
         margins = sorted(gains) or [0.0]
         answered = int(np.argmax(np.cumsum([0, *(gains[margin] for margin in margins)])))
         edges = [margins[0] - 1, *margins, margins[-1] + 1]

@@ -55,16 +55,12 @@ class Scheme:
     def __init__(self, tags: Sequence[str]) -> None:
         parsed = [parse(tag) for tag in tags]
         self.labels = tuple(dict.fromkeys(label for _, label in parsed if label is not None))
-        self.label_ids = np.array(
-            [-1 if label is None else self.labels.index(label) for _, label in parsed], np.int32
-        )
+        self.label_ids = np.array([-1 if label is None else self.labels.index(label) for _, label in parsed], np.int32)
         self.opens = np.array([prefix in "BSU" for prefix, _ in parsed])
         self.closes = np.array([prefix in "ESLU" for prefix, _ in parsed])
         self.outside = tags.index(OUTSIDE) if OUTSIDE in tags else 0
         self._ids = {
-            (label, role): next(
-                (parsed.index((p, label)) for p in prefixes + "BISEMLU" if (p, label) in parsed)
-            )
+            (label, role): next(parsed.index((p, label)) for p in prefixes + "BISEMLU" if (p, label) in parsed)
             for label in self.labels
             for role, prefixes in _PREFIXES.items()
         }
@@ -80,6 +76,4 @@ class Scheme:
         return [self._ids[label, role] for role in roles]
 
     def _plays(self, *roles: str) -> np.ndarray:
-        return np.isin(
-            np.arange(len(self.label_ids)), [i for (_, role), i in self._ids.items() if role in roles]
-        )
+        return np.isin(np.arange(len(self.label_ids)), [i for (_, role), i in self._ids.items() if role in roles])

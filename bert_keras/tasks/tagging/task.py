@@ -54,12 +54,7 @@ class Tagging(Task):
         Column("words", ("words", "tokens"), "list", required=False),
         Column("tags", ("tags", "ner_tags"), "list", required=False, is_target=True),
         Column(
-            "entities",
-            ("entities", "spans", "labels", "label"),
-            "any",
-            "label_column",
-            required=False,
-            is_target=True,
+            "entities", ("entities", "spans", "labels", "label"), "any", "label_column", required=False, is_target=True
         ),
     )
     main_metric: ClassVar[str] = "f1"
@@ -104,27 +99,17 @@ class Tagging(Task):
     def _entities_from_tags(self, example: Example) -> list[Entity]:
         words, tags = example["words"], example["tags"]
         if len(words) != len(tags):
-            raise InputError(
-                f"{example.where} has {len(words)} words and {len(tags)} tags. Give each word one tag."
-            )
+            raise InputError(f"{example.where} has {len(words)} words and {len(tags)} tags. Give each word one tag.")
         if any(map(str.isdecimal, tags)):
             if not self.labels:
-                raise InputError(
-                    f"{example.where}: the tags are numbers. Name them, in order, with --labels."
-                )
-            tags = example["tags"] = [
-                self.labels[label_names.id_of(tag, self.labels, example.where)] for tag in tags
-            ]
+                raise InputError(f"{example.where}: the tags are numbers. Name them, in order, with --labels.")
+            tags = example["tags"] = [self.labels[label_names.id_of(tag, self.labels, example.where)] for tag in tags]
         starts = [0, *itertools.accumulate(len(word or " ") + 1 for word in words)]
-        return [
-            Entity(starts[first], starts[stop] - 1, label) for first, stop, label in scheme.entities_of(tags)
-        ]
+        return [Entity(starts[first], starts[stop] - 1, label) for first, stop, label in scheme.entities_of(tags)]
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         found = label_names.learn(entity.label for example in examples for entity in example["entities"])
-        labels = self.labels or scheme.complete(
-            found, (tag for example in examples for tag in example.get("tags", ()))
-        )
+        labels = self.labels or scheme.complete(found, (tag for example in examples for tag in example.get("tags", ())))
         units = [word for example in examples for word in example.get("words", ())]
         text = "".join(example.get("text", "") for example in examples[:1000])
         is_chinese = sum("\u3400" <= character <= "\u9fff" for character in text) > len(text) / 3
@@ -157,9 +142,7 @@ class Tagging(Task):
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=2)
         return (
-            CrfHead(config, len(self.labels))
-            if self.crf
-            else LinearHead(config, len(self.labels), "sequence_output")
+            CrfHead(config, len(self.labels)) if self.crf else LinearHead(config, len(self.labels), "sequence_output")
         )
 
     def training_units(
@@ -209,9 +192,7 @@ class Tagging(Task):
         if self.crf:
             # A window may start or stop inside an entity, so only the moves between words are constrained.
             transitions = outputs["transitions"][0] + decoding.penalty(self.scheme.may_follow)
-            totals = crf.negative_log_likelihood(
-                logits, targets["tags"], tf.cast(words, tf.int32), transitions
-            )
+            totals = crf.negative_log_likelihood(logits, targets["tags"], tf.cast(words, tf.int32), transitions)
         else:
             totals = tf.reduce_sum(cross_entropy(targets["tags"], logits) * is_word, 1)
         return {"loss": totals / tf.maximum(words, 1.0)}
@@ -224,9 +205,7 @@ class Tagging(Task):
         else:
             tags = tf.argmax(logits, -1, tf.int32)
         answer = decoding.group(tags, logits, words, self.scheme, self.max_entities)
-        return answer | (
-            {"tag_ids": tf.where(words.is_real, tags, -1)[:, :-1]} if "wants_tags" in features else {}
-        )
+        return answer | ({"tag_ids": tf.where(words.is_real, tags, -1)[:, :-1]} if "wants_tags" in features else {})
 
     def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
         return {"entity_label": ("entity_label_id", self.scheme.labels), "tags": ("tag_ids", self.labels)}
@@ -238,17 +217,10 @@ class Tagging(Task):
         """For `words`, offsets are into the words joined by spaces."""
         text = " ".join(word or " " for word in example["words"]) if "words" in example else example["text"]
         fields = (
-            answer[f"entity_{f}"][: answer["num_entities"]].tolist()
-            for f in ("label_id", "start", "end", "score")
+            answer[f"entity_{f}"][: answer["num_entities"]].tolist() for f in ("label_id", "start", "end", "score")
         )
         entities = [
-            {
-                "text": text[start:end],
-                "label": self.scheme.labels[label],
-                "start": start,
-                "end": end,
-                "score": score,
-            }
+            {"text": text[start:end], "label": self.scheme.labels[label], "start": start, "end": end, "score": score}
             for label, start, end, score in zip(*fields, strict=True)
         ]
         if "words" not in example:
@@ -263,11 +235,7 @@ class Tagging(Task):
             for i, e in enumerate(examples)
             for start, end, label in e["entities"]
         }
-        found = {
-            (i, e["start"], e["end"], e["label"])
-            for i, p in enumerate(predict(examples))
-            for e in p["entities"]
-        }
+        found = {(i, e["start"], e["end"], e["label"]) for i, p in enumerate(predict(examples)) for e in p["entities"]}
         tallies = [Counter(entity[-1] for entity in entities) for entities in (gold & found, found, gold)]
         counts = [[tally[label] for label in self.scheme.labels] for tally in tallies]
         return metrics.precision_recall_f1(*map(sum, counts)) | metrics.per_label(self.scheme.labels, *counts)
@@ -276,9 +244,7 @@ class Tagging(Task):
 def _entities_from_spans(example: Example) -> list[Entity]:
     """From dicts with "start", "end" and "label", or from lists of those three."""
     text, entities = example["text"], []
-    spans = as_list(
-        example["entities"] if example["entities"] is not None and len(str(example["entities"])) else []
-    )
+    spans = as_list(example["entities"] if example["entities"] is not None and len(str(example["entities"])) else [])
     for span in [example["entities"]] if spans is None else spans:
         values = (
             [span.get("start"), span.get("end"), span.get("label", span.get("type"))]
@@ -300,6 +266,7 @@ def _entities_from_spans(example: Example) -> list[Entity]:
     for before, after in itertools.pairwise(entities):
         if after.start < before.end:
             raise InputError(
-                f"{example.where}: the entities {tuple(before)} and {tuple(after)} overlap, and a word has one tag. Keep one."
+                f"{example.where}: the entities {tuple(before)} and {tuple(after)} overlap, and a word has "
+                "one tag. Keep one."
             )
     return entities
