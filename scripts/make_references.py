@@ -31,6 +31,9 @@ def rounded(values):
 def encoder_reference(name):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForMaskedLM.from_pretrained(name).eval()
+    if "albert" in name:
+        # Its file has the trained bias and an all-zero copy, and transformers 5 takes the copy.
+        model.predictions.decoder.bias = model.predictions.bias
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
     states = torch.stack(model(**batch, output_hidden_states=True).hidden_states, 1)
     last_tokens = states[torch.arange(len(TEXTS)), :, batch["attention_mask"].sum(1) - 1]

@@ -13,8 +13,8 @@ from bert_keras.pretraining.run import pretrain
 def fit(corpus):
     model = toy_pretrainer()
     model.compile(bk.create_optimizer(1e-3, 10))
-    data = bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=8, max_length=32).take(4)
-    loss = model.fit(data, verbose=0, shuffle=False).history["loss"]
+    data = bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=8, max_length=32, split="held_out")
+    loss = model.fit(data, epochs=2, verbose=0, shuffle=False).history["loss"]
     return np.concatenate([loss, *map(np.ravel, model.get_weights())])
 
 

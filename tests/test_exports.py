@@ -118,10 +118,10 @@ def test_what_is_not_ours_is_not_overwritten(small, tmp_path):
 
 def test_a_saved_model_that_touches_files_is_not_loaded(served, tmp_path):
     module = tf.Module()
-    module.write = tf.function(lambda: tf.io.write_file(str(tmp_path / "x"), "x"), input_signature=[])
+    module.read = tf.function(lambda: tf.io.read_file(str(tmp_path / "x")), input_signature=[])
     tf.saved_model.save(module, str(tmp_path / "model"))
     shutil.copytree(served / "1/assets.extra", tmp_path / "model/assets.extra")
-    with pytest.raises(bk.InputError, match="WriteFile"):
+    with pytest.raises(bk.InputError, match="ReadFile"):
         bk.load(tmp_path / "model")
 
 

@@ -8,7 +8,7 @@ import pytest
 import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from support import EXAMPLES, assert_close
+from support import EXAMPLES, assert_close, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 from bert_keras import predictor
@@ -27,6 +27,14 @@ class Trained:
     examples: list
     inputs: list
     predictions: list
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    """One block, since most of the time here goes into tracing."""
+    folder = tmp_path_factory.mktemp("toy")
+    toy_pretrainer(num_hidden_layers=1).save_pretrained(folder, toy_tokenizer())
+    return folder
 
 
 @pytest.fixture(scope="module", params=VARIANTS)

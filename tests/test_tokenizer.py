@@ -107,7 +107,11 @@ def test_relatives_get_the_reference_ids(name):
     sentences = [
         line.split("\t")[0] for f in ("dev", "train") for line in TextFile(shared(f"data/sst2/{f}.tsv")).lines()
     ]
-    assert_same_ids(tokenizer, reference, sentences + udhr())
+    texts = sentences + udhr()
+    if "xlm" in name:  # SentencePiece composes this Bengali vowel, as in training. `tokenizers` does not.
+        assert tokenizer.tokenize("\u0998\u09c7\u09be")["ids"] == reference.encode("\u0998\u09cb").ids[1:-1]
+        texts = [text.replace("\u09c7\u09be", "\u09cb") for text in texts]
+    assert_same_ids(tokenizer, reference, texts)
     text = "It's  a Café in 東京, isn't it?"
     spans = [text[start:end] for start, end in tokenizer.tokenize(text)["offsets"]]
     assert spans[-2:] == ["it", "?"]

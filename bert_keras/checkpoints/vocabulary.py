@@ -89,7 +89,7 @@ def read_lines(path: Path) -> tuple[str, ...]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
     # Not splitlines(): the Chinese vocabulary holds U+2028, which would shift every later id.
-    return tuple(line.removesuffix("\r") for line in text.rstrip("\r\n").split("\n"))
+    return tuple(line.rstrip(" \t\r") for line in text.rstrip(" \t\r\n").split("\n"))
 
 
 def write_lines(path: Path, lines: Sequence[str]) -> None:

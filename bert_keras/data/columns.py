@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -108,7 +109,7 @@ def as_text(value: Any) -> str:
 
 
 def as_number(text: str) -> float | None:
-    text = re.sub(r"\s", "", text).replace("\u2212", "-")
+    text = re.sub(r"\s", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     if re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", text):
         text = text.replace(",", ".")
     try:

@@ -178,7 +178,7 @@ class Task(abc.ABC):
 
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         """One example's part of what `decode` returned, as the dict that Python users get."""
-        return {name: value.tolist() for name, value in answer.items()}
+        return {name: value.tolist() for name, value in answer.items() if name != "truncated"}
 
     @abc.abstractmethod
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import PAIR, SCORE, TEXT, Column
 from bert_keras.data.examples import Example
@@ -81,9 +80,6 @@ class Embedding(SequenceTask):
         else:
             vectors = self.per_example(vectors, features)
         return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors}
-
-    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> dict[str, Any]:
-        return {"embedding": answer["embedding"].tolist()}
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         vectors = np.array([prediction["embedding"] for prediction in predict(_both_texts(examples))])

@@ -23,6 +23,7 @@ _FEATURIZED_AT_ONCE = 256
 def stream_examples(task: Task, source: Any, labelled: bool, options: ReadOptions) -> Iterator[Example]:
     notes: Counter[str] = Counter()
     for example in example_files.read(source, task.columns, labelled, options):
+        notes["labelled examples have an empty text"] += labelled and example.get(task.columns[0].field) == ""
         yield task.prepare(example, labelled, notes)
     say(notes)
 

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from bert_keras.errors import check_range
+from bert_keras.training.step import across_replicas
 
 
 def create_optimizer(
@@ -79,7 +80,7 @@ class BertAdamW(keras.optimizers.Optimizer):
             self.build(trainable_variables or [])
         pairs = zip(grads, self.targets if trainable_variables is None else trainable_variables, strict=True)
         gradients, variables = zip(*((tf.convert_to_tensor(g), v) for g, v in pairs if g is not None), strict=True)
-        gradients = tf.distribute.get_replica_context().all_reduce("sum", list(gradients))
+        gradients = across_replicas(list(gradients))
         norm = tf.linalg.global_norm(gradients)
         scale = self.global_clipnorm / tf.maximum(norm, self.global_clipnorm) if self.global_clipnorm else 1.0
 

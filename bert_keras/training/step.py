@@ -40,6 +40,13 @@ class SelfScoringModel(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         return list(self.means)
 
+    @property
+    def distribute_strategy(self) -> Any:
+        strategy = super().distribute_strategy
+        return (
+            _WorkersForKeras(strategy) if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else strategy
+        )
+
     def train_step(self, data: tuple[Tensors, ...]) -> Tensors:
         return self._report(self.learn(*data[:2]))
 
@@ -55,17 +62,17 @@ class SelfScoringModel(keras.Model):
         gradients, shares = differentiate(inputs, targets, totals)
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer) and tf.distribute.has_strategy():
             # Zero, or NaN on every replica if one overflowed, so that all skip the step together.
-            gradients[-1] += _across_replicas(0 * tf.linalg.global_norm(gradients))
+            gradients[-1] += across_replicas(0 * tf.linalg.global_norm(gradients))
         self.optimizer.apply(gradients, self.trainable_weights)
-        return {name: (share, totals[name]) for name, share in _across_replicas(shares).items()}
+        return {name: (share, totals[name]) for name, share in across_replicas(shares).items()}
 
     def assess(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
         totals = self._total_weights(targets)
-        shares = _across_replicas(self._shares(inputs, targets, totals, training=False))
+        shares = across_replicas(self._shares(inputs, targets, totals, training=False))
         return {name: (share, totals[name]) for name, share in shares.items()}
 
     def _total_weights(self, targets: Tensors) -> Tensors:
-        return _across_replicas({name: tf.reduce_sum(targets[key]) for name, key in self.weight_keys.items()})
+        return across_replicas({name: tf.reduce_sum(targets[key]) for name, key in self.weight_keys.items()})
 
     def _shares(self, inputs: Tensors, targets: Tensors, totals: Tensors, training: bool) -> Tensors:
         """What these rows add to each mean. Shares of replicas and of accumulation steps simply sum."""
@@ -105,6 +112,22 @@ class SelfScoringModel(keras.Model):
         return results | {"loss": total_loss(results)}
 
 
+class _WorkersForKeras:
+    """Keras 3's `fit` fails on several workers, where it tries to average a batch of dicts, and then scalars.
+
+    It needs neither: the batch is only for its shapes, and our logs are global already.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self._strategy = strategy
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._strategy, name)
+
+    def reduce(self, reduce_op: Any, value: Any, axis: Any) -> Any:
+        return self._strategy.experimental_local_results(value)[0]
+
+
 def total_loss(measures: dict[str, Any]) -> Any:
     return sum(value for name, value in measures.items() if name.endswith("loss"))
 
@@ -119,5 +142,6 @@ def is_correct(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.cast(gold >= tf.reduce_max(logits, axis=-1), tf.float32)
 
 
-def _across_replicas(values: Any) -> Any:
-    return tf.distribute.get_replica_context().all_reduce("sum", values)
+def across_replicas(values: Any) -> Any:
+    """The sums over all replicas. The identity puts each value on its replica's device."""
+    return tf.distribute.get_replica_context().all_reduce("sum", tf.nest.map_structure(tf.identity, values))

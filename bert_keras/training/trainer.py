@@ -21,7 +21,7 @@ from bert_keras.training.board import Board
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.optimizer import create_optimizer
 from bert_keras.training.settings import RunSettings, has_accelerator
-from bert_keras.training.step import SelfScoringModel, total_loss
+from bert_keras.training.step import SelfScoringModel, across_replicas, total_loss
 
 Arrays = dict[str, np.ndarray]
 Batch = tuple[Arrays, Arrays]
@@ -113,7 +113,7 @@ class Trainer:
             measures = {name: mean for name, (mean, _) in self.model.learn(*batch).items()}
             # Summing the signal makes all workers stop at the same step.
             counts = {"tokens": tf.cast(tf.reduce_sum(batch[0]["padding_mask"]), tf.float32), "signal": has_signal}
-            summed = tf.distribute.get_replica_context().all_reduce("sum", counts)
+            summed = across_replicas(counts)
             return measures | summed | {"learning_rate": rate, "gradient_norm": self._adam.gradient_norm + 0.0}
 
         @tf.function(autograph=False)
