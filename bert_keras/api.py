@@ -6,7 +6,7 @@ from typing import Any
 from bert_keras import finetuning
 from bert_keras.checkpoints import formats
 from bert_keras.export import loading
-from bert_keras.pipeline import Pipeline, stored_task
+from bert_keras.pipeline import Pipeline, load_trained
 from bert_keras.pretraining.evaluation import PretrainingEvaluator
 from bert_keras.storage import PathLike
 
@@ -22,7 +22,7 @@ def load(model: Any, task: Any = None, *, lowercase: bool | None = None, **setti
     checkpoint = formats.read(model, lowercase)
     if task == "pretraining":
         return PretrainingEvaluator(checkpoint, settings)
-    return Pipeline.from_checkpoint(checkpoint, stored_task(checkpoint, task, settings))
+    return load_trained(checkpoint, task, settings)
 
 
 def finetune(

@@ -150,7 +150,21 @@ def finish(answer: Tensors, features: Tensors) -> Tensors:
     return answer | {"truncated": features["truncated"] | answer.get("truncated", False)}
 
 
-def stored_task(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:
+def load_trained(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Pipeline:
+    """A pipeline to predict with. As many new `labels` as the head has rename them; no setting may discard it."""
+    chosen = _stored_task(checkpoint, task, settings)
+    stored, given = checkpoint.settings.get("labels", ()), chosen.settings().get("labels", ())
+    if chosen.name == checkpoint.task and len(given) == len(stored) and set(given) != set(stored):
+        checkpoint = dataclasses.replace(checkpoint, settings=checkpoint.settings | {"labels": given})
+    if chosen.name == checkpoint.task and checkpoint.has(chosen.head_name) and not _head_fits(checkpoint, chosen):
+        raise InputError(
+            f"The trained head of {checkpoint.source} does not fit the given {' or '.join(settings) or 'task'}. "
+            "Leave that out, or fine-tune the model with it."
+        )
+    return Pipeline.from_checkpoint(checkpoint, chosen)
+
+
+def _stored_task(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:
     """The task to predict with: the checkpoint's own unless one is given, at the length it was trained at."""
     if task is None and checkpoint.task not in (None, *tasks.TASKS):
         raise InputError(
@@ -167,6 +181,7 @@ def task_for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any
     kind = tasks.task_class(task)
     limit = {"max_length": min(checkpoint.config.max_length, kind.max_length)}
     stored = checkpoint.settings if kind.name == checkpoint.task else {}
+    stored = {name: value for name, value in stored.items() if name not in kind.set_by_data}
     return kind.with_settings(stored | limit | _given(task, settings))
 
 

@@ -16,7 +16,7 @@ from bert_keras.checkpoints import native
 from bert_keras.checkpoints.vocabulary import write_lines
 from bert_keras.data.examples import ReadOptions
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.export import lite_signatures, signatures, verification
+from bert_keras.export import lite_signatures, quantization, signatures, verification
 from bert_keras.export.loading import LiteModel
 from bert_keras.export.serving import exportable
 from bert_keras.pipeline import Pipeline
@@ -93,6 +93,8 @@ def _check_target(path: Path) -> None:
 
 
 def _convert(pipeline: Pipeline, inputs: str, fixed_length: int | None, quantize: str) -> bytes:
+    if quantize == "int8":
+        pipeline = quantization.with_int8_tables(pipeline)
     functions = (
         lite_signatures.text_signatures(pipeline)
         if inputs == "text"

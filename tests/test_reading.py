@@ -58,6 +58,8 @@ SAVED_AS = {
     "title.csv": "Reviews, 2024\n\n" + table() + "\n,\n",
     "hint.csv": "sep=;\n" + table(delimiter=";"),
     "names.csv": table([(i, label, text) for i, (text, label) in enumerate(ROWS)], ("ID", " Sentiment", "REVIEW ")),
+    "joined.csv": table(ROWS[:2]) + table(ROWS[2:]),
+    "wrapped.json": json.dumps({"data": CLEAN[:2], "version": 1}) + json.dumps({"data": CLEAN[2:]}),
     "headerless.csv": table(header=None),
     "zipped.csv.gz": gzip.compress(table().encode()),
     "lines.jsonl": "\n".join(map(json.dumps, CLEAN)) + "\n\n",
@@ -111,6 +113,29 @@ def test_an_empty_text_in_a_table_of_one_column_is_an_input(tmp_path):
     assert [example["text"] for example in read(path, labelled=False)] == ["a, b", "", "c"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "task", "options", "expected"),
+    [
+        ("a.txt", "id\ttext\n7\tsome words\n", "classification", {"labelled": False}, {"text": "some words"}),
+        ("a.csv", "Text,Clean,Label\nx,y,1\n", "classification", {"text_column": 2}, {"text": "y"}),
+        ("a.csv", "question,sentence,label\nx,y,1\n", "classification", {}, {"text": "x", "text_pair": "y"}),
+        ("a.csv", "text,labels\nx,['joy' 'anger']\n", "multilabel", {}, {"labels": ["joy", "anger"]}),
+        ("a.csv", "tokens,ner_tags\n['Ada'],['B-PER']\n", "tagging", {}, {"entities": [(0, 3, "PER")]}),
+        (
+            "a.jsonl",
+            '{"words": ["a"], "pos": ["N"], "tags": ["O"]}',
+            "tagging",
+            {"label_column": "pos"},
+            {"tags": ["N"]},
+        ),
+        ("a.jsonl", '{"text": "a", "label": 1, "data": []}', "classification", {}, {"text": "a"}),
+    ],
+)
+def test_the_meant_columns_are_taken(tmp_path, name, content, task, options, expected):
+    (example,) = read(written(tmp_path, content, name), task, **options)
+    assert {field: example[field] for field in expected} == expected
+
+
 def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
     path = written(tmp_path, "-DOCSTART- -X- O\n\n# id = 1\n# NN O\nAda NN I-PER\n \t\nRome NN I-LOC", "data.conll")
     assert [(e["words"], e["entities"]) for e in read(path, "tagging")] == [
@@ -137,6 +162,7 @@ def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
         ("a.json", "[" * 100_000, "classification", "nests deeper"),
         ("a.conll", "Ada B-PER\nleft\n", "tagging", "line 2.*has no tag"),
         ("a.jsonl", '{"text": "ab", "entities": [[0, 5, "X"]]}', "tagging", "line 1.*does not fit"),
+        ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}', "multilabel", "zeros and ones"),
         ("a.xlsx", "not a workbook", "classification", "could not be read"),
     ],
 )

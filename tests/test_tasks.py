@@ -184,6 +184,20 @@ def test_balanced_class_weights_equalize_the_classes(toy):
     np.testing.assert_allclose(np.bincount(targets["label"], targets["weight"]), [2, 2], atol=1e-6)
 
 
+def test_labels_given_at_load_rename_the_head_or_are_refused(toy, tmp_path):
+    pipeline = bk.Pipeline.create("classification", toy, labels=["x", "y"], class_weights={"x": 2})
+    pipeline.save(tmp_path)
+    assert bk.load(tmp_path, labels=["no", "yes"]).predict("a")["scores"]["no"] == pipeline.predict("a")["scores"]["x"]
+    with pytest.raises(bk.InputError, match="does not fit the given labels"):
+        bk.load(tmp_path, labels=["a", "b", "c"])
+    assert bk.Pipeline.create("classification", tmp_path).task.class_weights is None
+
+
+def test_integer_tags_follow_the_labels_as_given():
+    example = Example({"words": ["dogs", "run"], "tags": ["0", "1"]}, "here")
+    assert TASKS["tagging"](labels=("VERB", "NOUN")).prepare(example, True, {})["tags"] == ["VERB", "NOUN"]
+
+
 def test_a_typed_separator_is_text_and_cutting_is_said(toy, said):
     pipeline = bk.Pipeline.create("classification", toy, labels=["x", "y"], max_length=16)
     assert (pipeline.featurize([{"text": "a [SEP] b"}])["token_ids"] == TOKENS.index("[SEP]")).sum() == 1

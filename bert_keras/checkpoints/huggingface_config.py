@@ -84,7 +84,8 @@ def read_task(stored: dict[str, Any], folder: Path, classes: int | None) -> tupl
     elif task == "classification" and classes == 1:
         return "regression", {"pairs": any(key.startswith(("sbert_ce", "sentence_transformers")) for key in stored)}
     named = stored.get("id2label") or {}
-    return task, {"labels": [str(named.get(str(index), f"LABEL_{index}")) for index in range(classes)]}
+    labels = [str(named.get(str(index), f"LABEL_{index}")) for index in range(classes)]
+    return task, {"labels": labels} | ({"numbered_tags": labels} if task == "tagging" else {})
 
 
 def _read_sentence_transformer(folder: Path) -> dict[str, Any]:

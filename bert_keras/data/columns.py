@@ -14,6 +14,10 @@ import numpy as np
 from bert_keras.data.limits import MAX_RECORD_CHARACTERS, too_long
 from bert_keras.errors import InputError, listing, quote
 
+_LIST_ITEM = r"""'[^']*'|"[^"]*"|[\d.]+"""
+# Where a task takes two texts, these headers are pairs, though each name alone would be the one text.
+_FIRST_OF_PAIR, _SECOND_OF_PAIR = ("question", "query"), ("sentence", "document", "text")
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
@@ -79,6 +83,12 @@ def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, A
                 f"Give one of those names, or a position from 1 to {len(keys)}."
             )
         positions[column.field] = named[0]
+    if not positions.keys() & {"text", "text_pair"} and any(column.field == "text_pair" for column in columns):
+        sides = [
+            [i for i, key in enumerate(keys) if spellings(key) & set(side)]
+            for side in (_FIRST_OF_PAIR, _SECOND_OF_PAIR)
+        ]
+        positions |= {"text": sides[0][0], "text_pair": sides[1][0]} if all(sides) else {}
     for column in columns:
         for name in () if column.field in positions else column.names:
             found = [i for i, key in enumerate(keys) if name in spellings(key) and i not in positions.values()]
@@ -123,6 +133,8 @@ def as_list(value: Any, split: str | None = None) -> list[Any] | None:
     if isinstance(value, list | tuple | np.ndarray):
         return list(value)
     text = as_text(value).strip()
+    if re.fullmatch(rf"\[\s*(?:{_LIST_ITEM})(?:\s+(?:{_LIST_ITEM}))+\s*\]", text):  # As NumPy prints one: no commas.
+        text = f"[{','.join(re.findall(_LIST_ITEM, text))}]"
     for parse in (json.loads, ast.literal_eval) if text[:1] + text[-1:] == "[]" else ():
         try:
             return list(parse(text))

@@ -71,7 +71,7 @@ def read_sentences(
 def _documents(
     path: Path, layout: str, encoding: str | None, file_count: int, used: set[str]
 ) -> Iterator[Iterator[str]]:
-    if _suffix(path) in (".jsonl", ".ndjson"):
+    if _suffix(path) in (".json", ".jsonl", ".ndjson"):
         used.add("record")
         for example in examples.read(path, [columns.TEXT], False, examples.ReadOptions(encoding=encoding)):
             lines = example["text"].split("\n")

@@ -31,6 +31,12 @@ def read_rows(file: TextFile, separator: str | None, known_names: set[str]) -> I
         yield file.where(line), cells
 
 
+def has_header(file: TextFile, known_names: set[str]) -> bool:
+    """Whether the first line is a few names, one of them a usual column's, and so not a text."""
+    cells = [cell.strip(' "').lower() for cell in re.split(f"[{_SEPARATORS}]", next(file.lines(), ""))]
+    return len(cells) > 1 and all(len(cell.split()) <= 2 for cell in cells) and not known_names.isdisjoint(cells)
+
+
 def _quoted(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
     """Each row's first line, how many lines it spans, and its cells."""
     delimiter = "\x1f" if separator == "\n" else separator

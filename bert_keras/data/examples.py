@@ -89,10 +89,10 @@ def _read_file(
     if may_be_conll and ((labelled and not is_table) or conll.looks_like_conll(file)):
         return conll.read_records(file), {}
     known = tables.known_names(columns, chosen)
-    if not (is_table or chosen or labelled) and len(needed) <= 1:
+    if not (is_table or chosen or labelled or delimited.has_header(file, known)) and len(needed) <= 1:
         return ((file.where(number), line) for number, line in enumerate(file.lines(), 1)), {}
     rows = delimited.read_rows(file, options.separator, known)
-    return tables.read_records(rows, name, columns, chosen, needed or columns[:1]), {}
+    return tables.read_records(rows, name, columns, chosen, needed), {}
 
 
 def _examples(

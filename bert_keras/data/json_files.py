@@ -10,6 +10,7 @@ from bert_keras.data.text_files import TextFile
 from bert_keras.errors import InputError
 
 _WRAPPER = re.compile(r'\{(?:\s*"\w+"\s*:\s*(?:"[^"]*"|[\w.]+)\s*,)*\s*"data"\s*:\s*(?=\[\s*[{\]])')
+_IS_LINES = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -87,16 +88,25 @@ class _Cursor:
 
 def read_records(file: TextFile) -> Iterator[tuple[str, Any]]:
     cursor = _Cursor(file)
-    cursor.peek()
-    if wrapper := _WRAPPER.match(cursor.text, cursor.at):
-        cursor.move_to(wrapper.end())
     while cursor.peek():
+        # A line that is one whole record is no wrapper, whatever its fields are named.
+        if wrapper := not _IS_LINES.search(file.name) and _WRAPPER.match(cursor.text, cursor.at):
+            cursor.move_to(wrapper.end())
         if not cursor.skip("["):
-            yield cursor.where, cursor.value()
+            yield from _unwrapped(cursor.where, cursor.value())
             continue
         while not cursor.skip("]"):
             yield cursor.where, cursor.value()
             if not cursor.skip(",") and cursor.peek() != "]":
                 raise cursor.invalid("expected , or ] after a record")
-        if wrapper:
-            return
+        while wrapper and not cursor.skip("}"):  # Its other fields, such as "version".
+            if not (cursor.skip(",") or cursor.skip(":")) or not cursor.peek():
+                raise cursor.invalid("expected , or } after the data")
+            cursor.value()
+
+
+def _unwrapped(where: str, record: Any) -> Iterator[tuple[str, Any]]:
+    """SQuAD's articles, from a wrapper that was read whole since its start did not show it to be one."""
+    data = record.get("data") if isinstance(record, dict) else None
+    is_wrapper = isinstance(data, list) and data and all(isinstance(a, dict) and "paragraphs" in a for a in data)
+    return ((where, article) for article in (data if is_wrapper and data else [record]))

@@ -25,7 +25,7 @@ def read_records(
     rows: Iterator[Row], name: str, columns: Sequence[Column], chosen: Mapping[str, Any], needed: Sequence[Column]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Records by field name. `needed` are the columns without which the table is no use."""
-    rows = _without_empty(rows, name, keeps_empty_texts=len(needed) == 1)
+    rows = _without_empty(rows, name, keeps_empty_texts=len(needed) <= 1)
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not sample:
         return
@@ -35,6 +35,8 @@ def read_records(
     body = sample[start + bool(header) :]
     keys = header or [f"column {number}" for number in range(1, max(len(cells) for _, cells in body) + 1)]
     positions = column_rules.match(columns, keys, chosen, name)
+    if not any(column.field in positions for column in columns if not column.is_target):
+        needed = needed or columns[:1]
     if body and any(column.field not in positions for column in needed):
         positions = _guess(columns, [cells for _, cells in body], positions)
     for column in needed:
@@ -47,15 +49,16 @@ def read_records(
     widths = Counter(len(cells) for _, cells in body).most_common(1)
     # Without a header, rows may carry extra cells, but not if the usual last cell is one that is read.
     limit = len(header) if header else widths[0][0] if widths[0][0] == last + 1 and not chosen else None
-    ignored = [i for i, key in enumerate(header) if i not in positions.values()]
     for where, cells in itertools.chain(body, rows):
+        if len(header) > 1 and [cell.lstrip("\ufeff") for cell in cells] == header:
+            log.info("%s: the header is repeated, and is passed over.", where)
+            continue
         if len(cells) <= last or (limit and any(cell.strip() for cell in cells[limit:])):
             raise InputError(
                 f"{where}: the row has {len(cells)} cells ({listing(cells, 4)}), but the table has "
                 f"{limit or last + 1} columns. Fill the row in, or put quotes around a text that holds the separator."
             )
-        others = {header[index].strip(): cells[index] for index in ignored if index < len(cells)}
-        yield where, others | {field: cells[index] for field, index in positions.items()}
+        yield where, {field: cells[index] for field, index in positions.items()}
 
 
 def _without_empty(rows: Iterator[Row], name: str, keeps_empty_texts: bool) -> Iterator[Row]:

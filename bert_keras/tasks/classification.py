@@ -31,6 +31,7 @@ class Classification(SequenceTask):
     columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, LABEL)
     main_metric: ClassVar[str] = "accuracy"
     measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
+    set_by_data: ClassVar[tuple[str, ...]] = ("class_weights",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

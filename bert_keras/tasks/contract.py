@@ -55,6 +55,7 @@ class Task(abc.ABC):
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
     runners_up: ClassVar[tuple[str, ...]] = ()  # How the outputs begin whose order rounding may well change.
+    set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
 
     def __init_subclass__(cls) -> None:

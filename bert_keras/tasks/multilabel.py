@@ -13,7 +13,7 @@ from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import LABEL, PAIR, TEXT, Column, as_list, convert
 from bert_keras.data.examples import Example
-from bert_keras.errors import check_range
+from bert_keras.errors import InputError, check_range
 from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
@@ -43,6 +43,11 @@ class Multilabel(SequenceTask):
             example["labels"] = [
                 convert(v, LABEL, example.where) for v in as_list(example["labels"], "[,;|，；、]") or []
             ]
+            if len(example["labels"]) > len(set(example["labels"])) and set(example["labels"]) <= {"0", "1"}:
+                raise InputError(
+                    f"{example.where}: the labels are a row of zeros and ones. "
+                    "List the names or ids of the labels that apply instead, as in [2, 5]."
+                )
         return example
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:

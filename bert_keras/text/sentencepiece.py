@@ -67,7 +67,7 @@ def _model_of(vocabulary: Vocabulary) -> bytes:
     if vocabulary.double_separator:
         return vocabulary.sentencepiece_model
     # ALBERT parts a number from the comma after it, so pieces such as "1948," are made too costly to choose.
-    model = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.sentencepiece_model)
+    model = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.sentencepiece_model)  # type: ignore[attr-defined]
     for piece in model.pieces:
         piece.score -= 100 * bool(re.search(r"\d,$", piece.piece))
     return model.SerializeToString()

@@ -43,6 +43,7 @@ from bert_keras.training.step import cross_entropy
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tagging(Task):
     labels: tuple[str, ...] = ()  # Tags such as "B-PER". Plain entity labels, with no "O", are made into BIO.
+    numbered_tags: tuple[str, ...] = ()  # The labels as they were given: what integer tags in data stand for.
     crf: bool = False
     by_character: bool | None = None  # Each character of raw text is a word. None: as in the training data.
     max_windows: int | None = None
@@ -58,14 +59,12 @@ class Tagging(Task):
         ),
     )
     main_metric: ClassVar[str] = "f1"
+    set_by_data: ClassVar[tuple[str, ...]] = ("numbered_tags", "by_character")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (
-            self.labels
-            and all(scheme.parse(label)[1] == label for label in self.labels)
-            and not self.labels[0].startswith("LABEL_")
-        ):
+        if self.labels and not self.numbered_tags and all(scheme.parse(label)[1] == label for label in self.labels):
+            object.__setattr__(self, "numbered_tags", self.labels)
             object.__setattr__(self, "labels", scheme.complete(self.labels))
 
     @functools.cached_property
@@ -79,12 +78,9 @@ class Tagging(Task):
         self.fields_of(example)
         if not labelled:
             return example
-        if (
-            "words" in example
-            and "tags" not in example
-            and all(isinstance(t, str | int) for t in as_list(example.get("entities")) or [None])
-        ):
-            example["tags"] = list(map(str, as_list(example.pop("entities")) or []))
+        named = as_list(example.get("entities"))  # What --label_column names may be a tag for each word.
+        if "words" in example and named and all(isinstance(tag, str | int) for tag in named):
+            example["tags"] = list(map(str, named))
         if "words" in example and "tags" in example:
             example["entities"] = self._entities_from_tags(example)
         elif "text" in example and "entities" in example:
@@ -101,9 +97,9 @@ class Tagging(Task):
         if len(words) != len(tags):
             raise InputError(f"{example.where} has {len(words)} words and {len(tags)} tags. Give each word one tag.")
         if any(map(str.isdecimal, tags)):
-            if not self.labels:
+            if not (names := self.numbered_tags or self.labels):
                 raise InputError(f"{example.where}: the tags are numbers. Name them, in order, with --labels.")
-            tags = example["tags"] = [self.labels[label_names.id_of(tag, self.labels, example.where)] for tag in tags]
+            tags = example["tags"] = [names[label_names.id_of(tag, names, example.where)] for tag in tags]
         starts = [0, *itertools.accumulate(len(word or " ") + 1 for word in words)]
         return [Entity(starts[first], starts[stop] - 1, label) for first, stop, label in scheme.entities_of(tags)]
 
