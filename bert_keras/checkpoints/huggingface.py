@@ -85,5 +85,5 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     kept = names.keep_writable(dataclasses.replace(checkpoint, weights=weights), table, "Hugging Face")
     stored["bert_keras"] = {"task": kept.task, "settings": kept.settings}
     storage.write_json(folder / "config.json", stored)
-    huggingface_tokenizer.write_vocabulary(checkpoint.vocabulary, folder, config.max_length)
+    huggingface_tokenizer.write_vocabulary(checkpoint.vocabulary, folder, config)
     tensor_files.write_safetensors(folder / "model.safetensors", names.to_theirs(weights, table), format="pt")

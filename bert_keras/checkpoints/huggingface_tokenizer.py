@@ -6,6 +6,7 @@ from typing import Any
 from bert_keras import storage
 from bert_keras.checkpoints.record import reading
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals, read_lines, write_lines
+from bert_keras.config import BertConfig
 from bert_keras.errors import InputError
 
 _SPECIAL_KEYS = {
@@ -87,9 +88,10 @@ def _read_sentencepiece(path: Path) -> tuple[list[str], dict[str, Any]]:
     return pieces, {"algorithm": "sentencepiece", "sentencepiece_model": path.read_bytes()}
 
 
-def write_vocabulary(vocabulary: Vocabulary, folder: Path, max_length: int) -> None:
+def write_vocabulary(vocabulary: Vocabulary, folder: Path, config: BertConfig) -> None:
     options: dict[str, Any] = {theirs: getattr(vocabulary, ours) for ours, theirs in _SPECIAL_KEYS.items()}
-    options |= {"do_lower_case": vocabulary.lowercase, "model_max_length": max_length}
+    options |= {"do_lower_case": vocabulary.lowercase, "model_max_length": config.max_length}
+    options["model_input_names"] = ["input_ids", *["token_type_ids"] * (config.type_vocab_size > 1), "attention_mask"]
     options["added_tokens_decoder"] = {
         vocabulary.ids[token]: {"content": token, "special": False, "normalized": True} for token in vocabulary.added
     }
