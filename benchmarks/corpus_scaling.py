@@ -14,11 +14,11 @@ MEASURE = """
 import resource, sys, time
 import bert_keras as bk
 tokenizer = bk.Tokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
-started = time.perf_counter()
+started = time.process_time()
 dataset = bk.pretraining_dataset(sys.argv[1], tokenizer, layout="line")
-seconds = time.perf_counter() - started
+seconds = time.process_time() - started
 sum(1 for _ in dataset.repeat().take(200))
-print(f"{seconds:.1f} s, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
+print(f"{seconds:.1f} s of CPU, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
 """
 
 documents = [path.read_bytes().replace(b"\n", b" ") + b"\n" for path in sorted(Path(sys.argv[1]).glob("*.txt"))]

@@ -105,6 +105,8 @@ def locked(folder: Path) -> Iterator[None]:
             ) from None
         except OSError:
             pass  # Some network file systems have no locks.
+        for leftover in folder.glob(f"{PARTIAL}*"):  # Of a writer that was killed.
+            remove(leftover)
         yield
     finally:
         os.close(descriptor)

@@ -98,7 +98,7 @@ def test_googles_release_as_a_folder_and_a_zip(tmp_path):
 
 
 def test_the_names_and_shapes_of_a_real_release():
-    real = dict(tf.train.list_variables(str(shared("data/bert_chinese/bert_model.ckpt"))))
+    real = dict(tf.train.list_variables(str(shared("data/bert_chinese") / "bert_model.ckpt")))
     config = bk.BertConfig.from_name("bert_base_chinese")
     table = {name.theirs: name for name in names.names("tf1", config, "bert/")}
     model = bk.BertPretrainer(bk.BertEncoder(dataclasses.replace(config, num_hidden_layers=1)))

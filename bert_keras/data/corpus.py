@@ -15,7 +15,7 @@ from bert_keras.storage import PathLike
 
 LAYOUTS = ("auto", "blank_lines", "file", "line", "wikitext")
 _SUFFIXES = (".txt", ".text", ".jsonl", ".ndjson", ".raw", ".tokens", ".md", "")
-_TITLE = re.compile(r" ?= [^=;]*[^=;\s] = *")
+_TITLE = re.compile(r" ?= [^=]*[^=\s] = *")
 _HEADING = re.compile(r" ?(= )+[^=].*( =)+ *")
 _CLOSERS = "\"'”’」』）)"
 _SENTENCE_END = re.compile(

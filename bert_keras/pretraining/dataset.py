@@ -33,6 +33,15 @@ class ExampleSettings:
         check_range("mask_rate", self.mask_rate, 0.01, 0.9)
         check_choice("sentence_task", self.sentence_task, ("next", "order", "none"))
 
+    @classmethod
+    def for_model(cls, vocabulary: Vocabulary, longest: int, given: dict[str, Any]) -> "ExampleSettings":
+        """What is not `given` follows the model's family: RoBERTa has no sentence task, and ALBERT has order."""
+        for name in given:
+            check_choice("setting", name, [field.name for field in dataclasses.fields(cls)])
+        task = "none" if vocabulary.double_separator else "order" if vocabulary.sentencepiece_model else "next"
+        defaults: dict[str, Any] = {"max_length": min(cls.max_length, longest), "sentence_task": task}
+        return cls(**defaults | given)
+
 
 class Batches:
     def __init__(
@@ -127,9 +136,7 @@ def pretraining_dataset(
     "train" or "held_out", whose masks stay fixed. `settings` are max_length, mask_rate, whole_words and sentence_task.
     """
     check_choice("split", split, ("all", "train", "held_out"))
-    for name in settings:
-        check_choice("setting", name, [field.name for field in dataclasses.fields(ExampleSettings)])
-    examples = ExampleSettings(**settings)
+    examples = ExampleSettings.for_model(tokenizer.vocabulary, ExampleSettings.max_length, settings)
     prepared = prepare(corpus, tokenizer, examples.whole_words, layout, encoding)
     train, held_out = prepared.split(0 if split == "all" else HELD_OUT_SHARE)
     if (documents := held_out if split == "held_out" else train) is None:

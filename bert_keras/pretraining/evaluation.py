@@ -1,6 +1,5 @@
 """Scoring a pretrained model on a fixed sample of a corpus."""
 
-import dataclasses
 import math
 from collections import defaultdict
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from bert_keras.checkpoints.record import Checkpoint
-from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.errors import InputError, check_range
 from bert_keras.pretraining.dataset import Batches, ExampleSettings
 from bert_keras.pretraining.model import BertPretrainer
 from bert_keras.pretraining.preparation import prepare
@@ -50,13 +49,8 @@ class PretrainingEvaluator:
             raise InputError(
                 f"{checkpoint.source} has no masked-language head to evaluate. Choose a pretrained checkpoint."
             )
-        for name in settings:
-            check_choice("setting", name, [field.name for field in dataclasses.fields(ExampleSettings)])
-        defaults: dict[str, Any] = {
-            "max_length": min(128, checkpoint.config.max_length),
-            "sentence_task": "next" if checkpoint.has("sentence") else "none",
-        }
-        self._settings = ExampleSettings(**defaults | settings)
+        settings = settings if checkpoint.has("sentence") else {"sentence_task": "none"} | settings
+        self._settings = ExampleSettings.for_model(checkpoint.vocabulary, checkpoint.config.max_length, settings)
         check_range("max_length", self._settings.max_length, 8, checkpoint.config.max_length)
         self._tokenizer = Tokenizer(checkpoint.vocabulary)
         self._score = Scorer(BertPretrainer.from_checkpoint(checkpoint))

@@ -48,8 +48,7 @@ def pretrain(corpus: Any, output: storage.PathLike, **options: Any) -> None:
     strategy = settings.make_strategy()
     start = _starting_point(*(options.pop(name, None) for name in ("model", "config", "vocab", "lowercase")))
     reading = {name: options.pop(name) for name in ("layout", "encoding") if name in options}
-    options.setdefault("max_length", min(ExampleSettings.max_length, start.config.max_length))
-    examples = ExampleSettings(**options)
+    examples = ExampleSettings.for_model(start.vocabulary, start.config.max_length, options)
     steps, tokenizer = settings.steps or 1, Tokenizer(start.vocabulary)
     lengths = {steps - round(steps * settings.long_share): examples.max_length}
     lengths.setdefault(steps, settings.long_length)

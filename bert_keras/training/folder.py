@@ -75,7 +75,7 @@ def opened(output: storage.PathLike | None, is_chief: bool) -> Iterator[RunFolde
         if is_chief:
             storage.check_ours(path, native.RUN_MARKER)
             stack.enter_context(storage.locked(path))
-            for leftover in [*path.glob(f"{storage.PARTIAL}*"), *path.glob(f"checkpoints/{storage.PARTIAL}*")]:
+            for leftover in path.glob(f"checkpoints/{storage.PARTIAL}*"):
                 storage.remove(leftover)
         yield RunFolder(path, is_chief)
 
