@@ -97,8 +97,8 @@ def _documents(
 def _begins_document(line: str, previous: str, layout: str) -> bool:
     if layout != "wikitext":
         return layout == "line" or (layout == "blank_lines" and not line.strip())
-    # A formula broken over lines can look like a title, but it ends in a variable and continues a sentence.
-    is_formula = bool(re.search(r" [A-Za-z] = *$", line)) and not _ENDS_SENTENCE.search(previous.strip())
+    # A formula broken over lines can look like a title, but it goes on a sentence, from a value to a variable.
+    is_formula = bool(re.fullmatch(r" ?= \d.* [A-Za-z] = *", line)) and not _ENDS_SENTENCE.search(previous.strip())
     return bool(_TITLE.fullmatch(line)) and not is_formula
 
 
