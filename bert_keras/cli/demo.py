@@ -27,11 +27,15 @@ def run(output: str = "bert-keras-demo") -> None:
         for part in _PARTS:
             storage.remove(folder / part)
         log.info("\n1. Pretraining a little, on a few bundled paragraphs.")
-        pretrain(
-            samples.CORPUS, folder / "pretrained", steps=20, batch_size=16, max_length=64, **_starting_point(folder)
-        )
+        start = _starting_point(folder)
+        pretrain(samples.CORPUS, folder / "pretrained", steps=20, batch_size=16, max_length=64, **start)
         log.info("\n2. Fine-tuning on bundled, model-labelled sentences about four topics.")
-        options = {"epochs": 12, "batch_size": 16, "learning_rate": 5e-4, "best_epoch": False}
+        options = {
+            "epochs": 12 if "model" in start else 60,
+            "batch_size": 16,
+            "learning_rate": 5e-4,
+            "best_epoch": False,
+        }
         model = api.finetune(
             "classification", folder / "pretrained", samples.TOPICS, output=folder / "topics", **options
         )

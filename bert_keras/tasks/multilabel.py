@@ -56,7 +56,10 @@ class Multilabel(SequenceTask):
 
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=1)
-        return LinearHead(config, len(self.labels))
+        head = LinearHead(config, len(self.labels))
+        # Start at one label a text. From even odds, the pooler saturates in its rush to say no to everything.
+        head.dense.bias.assign(np.full(len(self.labels), -np.log(len(self.labels)), np.float32))
+        return head
 
     def targets(self, example: Example) -> dict[str, Any]:
         is_present = np.zeros(len(self.labels), np.float32)
