@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from bert_keras.allocator import pool_memory
 from bert_keras.registration import register_with_keras
 
 # Names load on first use, so that `bert-keras --help` does not wait for TensorFlow.
@@ -16,6 +17,7 @@ _HOMES = {
     "Task": "tasks.contract",
     "Tokenizer": "text.tokenizer",
     "create_optimizer": "training.optimizer",
+    "distill": "api",
     "finetune": "api",
     "load": "api",
     "pretraining_dataset": "pretraining.dataset",
@@ -35,4 +37,5 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
+pool_memory()
 register_with_keras()

@@ -1,10 +1,11 @@
-"""`load` and `finetune`: they pick the parts, and hold no logic."""
+"""`load`, `finetune` and `distill`: they pick the parts, and hold no logic."""
 
 from pathlib import Path
 from typing import Any
 
 from bert_keras import finetuning
 from bert_keras.checkpoints import formats
+from bert_keras.compression import distillation, early_exit
 from bert_keras.export import loading
 from bert_keras.pipeline import Pipeline, load_trained
 from bert_keras.pretraining.evaluation import PretrainingEvaluator
@@ -33,4 +34,15 @@ def finetune(
     Data is a file, a list of dicts or a DataFrame. `output` gets the model, checkpoints and TensorBoard logs;
     the same call resumes an interrupted run. `options` are the flags of `bert-keras finetune`.
     """
-    return finetuning.finetune(task, model, train, eval, output, options)
+    recipe = early_exit if options.get("early_exit") else finetuning
+    return recipe.finetune(task, model, train, eval, output, options)
+
+
+def distill(
+    teacher: Any, student: Any, data: Any, eval: Any = None, output: PathLike | None = None, **options: Any
+) -> Pipeline:
+    """Trains `student` to answer `data` as `teacher` does, and to give its labels where it has any.
+
+    The student is any model, or the teacher itself with `student_layers`. The rest is as for `finetune`.
+    """
+    return distillation.distill(teacher, student, data, eval, output, options)[0]

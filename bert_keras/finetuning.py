@@ -16,11 +16,13 @@ from bert_keras.pipeline import Pipeline, task_for_training
 from bert_keras.reporting import log
 from bert_keras.tasks import units
 from bert_keras.tasks.contract import Task
+from bert_keras.tasks.units import Units
 from bert_keras.training import folder as run_folder
 from bert_keras.training.settings import RunSettings, is_chief
+from bert_keras.training.step import SelfScoringModel
 from bert_keras.training.trainer import Phase, Trainer
 
-_FEATURE_BASED_RATE = 1e-3  # With the encoder frozen there is nothing to spoil.
+FROZEN_ENCODER_RATE = 1e-3  # There is nothing to spoil.
 _LARGEST_CONFUSION_TABLE = 50
 
 
@@ -43,54 +45,92 @@ def finetune(
     task: Any, model: Any, train: Any, held_out: Any, output: storage.PathLike | None, options: dict[str, Any]
 ) -> Pipeline:
     settings, options = FinetuneSettings.from_recipe("finetune", options)
-    reading = ReadOptions(**{name: options.pop(name) for name in list(options) if hasattr(ReadOptions, name)})
-    strategy = settings.make_strategy()
+    reading, strategy = ReadOptions.taken_from(options), settings.make_strategy()
     checkpoint = formats.read(model, options.pop("lowercase", None))
-    task, examples = _read_training_data(task, checkpoint, options, train, reading)
+    keeps_labels = bool(options.get("labels")) or isinstance(task, Task)
+    task = task_for_training(task, checkpoint, options)
+    examples = units.read_labelled(task, train, reading)
+    task = adapted(task, checkpoint, examples, keeps_labels)
     held_out = [] if held_out is None else units.read_labelled(task, held_out, reading)
 
     with run_folder.opened(output, is_chief(strategy)) as folder:
-        with settings.building(strategy):
-            pipeline = Pipeline.from_checkpoint(checkpoint, task)
-        pipeline = Pipeline(pipeline.tokenizer, pipeline.network)  # Its other heads will not fit it any more.
-        prepared = units.Units(task, examples, pipeline.featurize, settings.batch_size, settings.seed)
-        if held_out:  # A bad row should show now, not after the first epoch.
-            task.evaluate(held_out, lambda inputs: _stand_in_predictions(pipeline, inputs))
-        rate = settings.learning_rate or (_FEATURE_BASED_RATE if task.layer_mix else suitable_rate(checkpoint.config))
-        identity = {"task": task.name, "model": checkpoint.source, "lowercase": checkpoint.vocabulary.lowercase}
-        identity |= settings.identity() | task.settings() | {"learning_rate": rate}
-        folder.claim(identity | {"training data": _digest(examples), "held-out data": _digest(held_out)})
-
-        steps = math.ceil(settings.epochs * prepared.steps_per_epoch)
-        log.info("Fine-tuning on %s examples: %s steps at a peak rate of %g.", f"{len(examples):,}", f"{steps:,}", rate)
-        trainer = Trainer(pipeline.network, settings, [Phase(steps, prepared.batch)], folder, rate)
-        trainer.board.hyperparameters(identity)
-        review = _Review(pipeline, trainer, held_out, prepared.steps_per_epoch, settings.best_epoch)
-        trainer.run(review, prepared.steps_per_epoch)
-        review.restore_best()
-
-        if settings.precision != "float32" or settings.strategy != "default":
-            pipeline = pipeline.rebuilt()
-        if output is not None and folder.is_chief:
-            pipeline.save(output)
-            log.info("To see the run: tensorboard --logdir %s", folder.logs)
-    return pipeline
+        run = Run(checkpoint, task, settings, strategy, folder)
+        run.claim(examples, held_out)
+        run.train(examples, held_out)
+        return run.finish(output)
 
 
-def _read_training_data(
-    kind: Any, checkpoint: Checkpoint, settings: dict[str, Any], train: Any, reading: ReadOptions
-) -> tuple[Task, list[Example]]:
-    task = task_for_training(kind, checkpoint, settings)
-    examples = units.read_labelled(task, train, reading)
-    has_stored_labels = "labels" in checkpoint.settings and checkpoint.task == task.name
-    if has_stored_labels and not settings.get("labels") and not isinstance(kind, Task):
+def adapted(task: Task, checkpoint: Checkpoint, examples: Sequence[Example], keeps_labels: bool) -> Task:
+    if "labels" in checkpoint.settings and checkpoint.task == task.name and not keeps_labels:
         # The checkpoint's head is kept only if the data has the very labels that it was trained on.
         anew = dataclasses.replace(task, labels=()).adapted_to(examples)  # type: ignore[call-arg]
         found, stored = anew.settings()["labels"], task.settings()["labels"]
         if set(found) not in (set(stored), set(map(str, range(len(stored))))):
             log.info("The data's labels (%s) are not the checkpoint's (%s).", listing(found), listing(stored))
-            return anew, examples
-    return task.adapted_to(examples), examples
+            return anew
+    return task.adapted_to(examples)
+
+
+class Run:
+    """The steps from a checkpoint to a saved model. Early exit and distillation take the same ones."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        task: Task,
+        settings: FinetuneSettings,
+        strategy: Any,
+        folder: run_folder.RunFolder,
+    ) -> None:
+        self.settings, self.strategy, self.folder = settings, strategy, folder
+        with settings.building(strategy):
+            loaded = Pipeline.from_checkpoint(checkpoint, task)
+        self.pipeline = Pipeline(loaded.tokenizer, loaded.network)  # Its other heads will not fit it any more.
+        default_rate = FROZEN_ENCODER_RATE if task.layer_mix else suitable_rate(checkpoint.config)
+        self._rate = settings.learning_rate or default_rate
+        self._identity = {"task": task.name, "model": checkpoint.source, "lowercase": checkpoint.vocabulary.lowercase}
+        self._identity |= settings.identity() | task.settings() | {"learning_rate": self._rate}
+
+    def check(self, examples: Sequence[Example]) -> None:
+        """A bad label should show now, and not after the first epoch."""
+        pipeline = self.pipeline
+        if labelled := list(filter(pipeline.task.has_labels, examples)):
+            pipeline.task.evaluate(labelled, lambda inputs: _stand_in_predictions(pipeline, inputs))
+
+    def claim(self, examples: Sequence[Example], held_out: Sequence[Example], **more: Any) -> None:
+        """Makes the folder this run's, unless it holds another."""
+        self.check(held_out)
+        self._identity |= more
+        self.folder.claim(self._identity | {"training data": _digest(examples), "held-out data": _digest(held_out)})
+
+    def prepare(self, examples: Sequence[Example], make_units: Any = None) -> Units:
+        pipeline, settings = self.pipeline, self.settings
+        return Units(pipeline.task, examples, pipeline.featurize, settings.batch_size, settings.seed, make_units)
+
+    def trainer(self, model: SelfScoringModel, prepared: Units, rate: float, stage: str = "") -> Trainer:
+        steps = math.ceil(self.settings.epochs * prepared.steps_per_epoch)
+        log.info("Training for %s steps, at a peak rate of %g.", f"{steps:,}", rate)
+        return Trainer(model, self.settings, [Phase(steps, prepared.batch)], self.folder.stage(stage), rate)
+
+    def train(
+        self, examples: Sequence[Example], held_out: Sequence[Example], model: Any = None, make_units: Any = None
+    ) -> None:
+        """By default the network learns the labels, with its task's own loss."""
+        log.info("Learning from %s examples.", f"{len(examples):,}")
+        prepared = self.prepare(examples, make_units)
+        trainer = self.trainer(model or self.pipeline.network, prepared, self._rate)
+        trainer.board.hyperparameters(self._identity)
+        review = _Review(self.pipeline, trainer, held_out, prepared.steps_per_epoch, self.settings.best_epoch)
+        trainer.run(review, prepared.steps_per_epoch)
+        review.restore_best()
+
+    def finish(self, output: storage.PathLike | None) -> Pipeline:
+        is_plain = self.settings.precision == "float32" and self.settings.strategy == "default"
+        pipeline = self.pipeline if is_plain else self.pipeline.rebuilt()
+        if output is not None and self.folder.is_chief:
+            pipeline.save(output)
+            log.info("To see the run: tensorboard --logdir %s", self.folder.logs)
+        return pipeline
 
 
 def _stand_in_predictions(pipeline: Pipeline, inputs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -108,7 +148,7 @@ class _Review:
     """Scores the held-out data after each epoch, and keeps a copy of the best weights."""
 
     def __init__(
-        self, pipeline: Pipeline, trainer: Trainer, examples: list[Example], epoch_steps: int, keeps_best: bool
+        self, pipeline: Pipeline, trainer: Trainer, examples: Sequence[Example], epoch_steps: int, keeps_best: bool
     ) -> None:
         self._pipeline, self._trainer, self._examples = pipeline, trainer, examples
         self._epoch_steps, self._keeps_best = epoch_steps, keeps_best
@@ -132,7 +172,7 @@ class _Review:
         pipeline, notes = self._pipeline, self._trainer.notes
         if not notes:
             return
-        pipeline.task = pipeline.network.task = pipeline.task.with_settings(notes["settings"])
+        pipeline.task = pipeline.task.with_settings(notes["settings"])
         if notes["step"] < self._trainer.steps and self._trainer.folder.is_chief:
             run_folder.read_variables(self._file(notes["step"]), pipeline.network.weights)
         for other in set(self._trainer.folder.checkpoints.glob("best-*")) - {self._file(notes["step"])}:

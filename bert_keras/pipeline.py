@@ -31,9 +31,16 @@ _TOKENS_A_PASS = 4096  # Windows go through the network in parts of this size, w
 class Pipeline(predictor.Predictor):
     def __init__(self, tokenizer: Tokenizer, network: TaskNetwork, other_heads: Weights | None = None) -> None:
         self.tokenizer, self.network, self.vocabulary = tokenizer, network, tokenizer.vocabulary
-        self.task = network.task
         self._other_heads = other_heads or {}  # Unused here, but kept when the model is saved or converted.
         self._graphs: dict[Any, Any] = {}
+
+    @property
+    def task(self) -> Task:
+        return self.network.task
+
+    @task.setter
+    def task(self, task: Task) -> None:
+        self.network.task = task
 
     @classmethod
     def create(cls, task: Any, model: Any, *, lowercase: bool | None = None, **settings: Any) -> "Pipeline":
@@ -73,9 +80,11 @@ class Pipeline(predictor.Predictor):
     ) -> Tensors:
         """decode(network(featurize(text))). TFLite's export passes a tokenizer made of its builtin ops."""
         features = self.task.featurize(tokenizer or self.tokenizer, texts)
+        return finish(self.task.decode((network or self.head_outputs)(features), features), features)
+
+    def head_outputs(self, features: Tensors) -> Tensors:
         has_many_rows = self.task.max_tokens > self.task.max_length
-        outputs = (network or (self._run_in_parts if has_many_rows else self.network.run))(features)
-        return finish(self.task.decode(outputs, features), features)
+        return self._run_in_parts(features) if has_many_rows else self.network.run(features)
 
     def _run_in_parts(self, features: Tensors) -> Tensors:
         inputs = network_inputs(features)
@@ -98,31 +107,30 @@ class Pipeline(predictor.Predictor):
         return {name: values for name, values in self.network(inputs).items() if name not in self.task.large_outputs()}
 
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
-        return predictor.split_rows(self._graph(self.run, fields)(predictor.input_tensors(self.task, fields, inputs)))
+        return predictor.split_rows(self.in_graph(self.run, inputs))
 
     def featurize(self, inputs: Sequence[dict[str, Any]]) -> Arrays:
         """The features that `run` would make, for training."""
-        fields = self.task.fields_of(inputs[0])
-        features = self._graph(self._featurize, fields)(predictor.input_tensors(self.task, fields, inputs))
-        return {name: values.numpy() for name, values in features.items()}
+        return {name: values.numpy() for name, values in self.in_graph(self._featurize, inputs).items()}
 
     def _featurize(self, texts: dict[str, Text]) -> Tensors:
         return self.task.featurize(self.tokenizer, texts)
 
-    def _graph(self, function: Callable[[dict[str, Text]], Tensors], fields: tuple[str, ...]) -> Any:
-        """Traced once, for batches of any size."""
-        key = function.__name__, fields, repr(self.task)
+    def in_graph(self, function: Callable[[dict[str, Text]], Any], inputs: Sequence[dict[str, Any]]) -> Any:
+        """`function` on inputs that have the same fields. It is traced once, for batches of any size."""
+        fields = self.task.fields_of(inputs[0])
+        key = function, fields, repr(self.task)
         if key not in self._graphs:
             traced = tf.function(lambda strings: function(predictor.decode_inputs(self.task, strings)), autograph=False)
             self._graphs[key] = traced.get_concrete_function(predictor.input_specs(self.task, fields))
-        return self._graphs[key]
+        return self._graphs[key](predictor.input_tensors(self.task, fields, inputs))
 
     def dataset(self, data: Any, batch_size: int = 32, seed: int = 0, **options: Any) -> tf.data.Dataset:
         """Batches for `network.fit`, shuffled anew each epoch. `options` are those of `evaluate`."""
         check_range("batch_size", batch_size, 1)
         examples = units.read_labelled(self.task, data, ReadOptions(**options))
         # What the data shows, such as pairs or unanswerable questions, also holds for serving.
-        self.task = self.network.task = self.task.adapted_to(examples)
+        self.task = self.task.adapted_to(examples)
         prepared = units.Units(self.task, examples, self.featurize, batch_size, seed)
         return epoch_dataset(prepared.batch, prepared.steps_per_epoch)
 
@@ -161,6 +169,8 @@ def load_trained(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) ->
             f"The trained head of {checkpoint.source} does not fit the given {' or '.join(settings) or 'task'}. "
             "Leave that out, or fine-tune the model with it."
         )
+    if chosen.settings().get("early_exit") and not checkpoint.has("early_exit"):
+        raise InputError(f"{checkpoint.source} has no early exits. Add them with `bert-keras finetune --early_exit`.")
     return Pipeline.from_checkpoint(checkpoint, chosen)
 
 

@@ -2,7 +2,9 @@
 
 import abc
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from bert_keras.tasks.contract import Arrays, Prediction, Task
 from bert_keras.text import unicode
 from bert_keras.text.tokenizer import to_strings
 
+Answer = Callable[[tuple[str, ...], Sequence[dict[str, Any]]], Sequence[Arrays]]
+_TIMED_EXAMPLES = 40
 _TOKENS_A_BATCH = 2048
 _SORTED_AT_ONCE = 1024
 _CHARACTERS_AT_ONCE = 2**22
@@ -70,30 +74,48 @@ class Predictor(abc.ABC):
     ) -> Iterator[Prediction]:
         check_range("batch_size", 1 if batch_size is None else batch_size, 1)
         with progress("Predicting", total=total, unit=" texts", leave=False) as bar:
-            for chunk in _chunks(examples):
-                predictions: dict[int, Prediction] = {}
-                for fields, indexes in self._batches(chunk, batch_size):
-                    for index, answer in zip(indexes, self.answer(fields, [chunk[i] for i in indexes]), strict=True):
-                        presented = self.task.present(chunk[index], answer, self.vocabulary)
-                        predictions[index] = presented | {"truncated": bool(answer["truncated"])}
-                    bar.update(len(indexes))
-                yield from (predictions[index] for index in range(len(chunk)))
+            for example, answer in in_order(self.task, self.answer, examples, bar, batch_size):
+                yield self.task.present(example, answer, self.vocabulary) | {"truncated": bool(answer["truncated"])}
 
-    def _batches(
-        self, chunk: Sequence[dict[str, Any]], batch_size: int | None
-    ) -> Iterator[tuple[tuple[str, ...], list[int]]]:
-        """Inputs of like length run together, since attention still pays for padding."""
-        forms = [self.task.fields_of(example) for example in chunk]
-        sizes = [min(_size(e, f) // 4 + 2, self.task.max_tokens) for e, f in zip(chunk, forms, strict=True)]
-        order = sorted(range(len(chunk)), key=lambda index: (forms[index], sizes[index]))
-        for fields, indexes in itertools.groupby(order, forms.__getitem__):
-            batch: list[int] = []
-            for index in indexes:
-                if batch and ((len(batch) + 1) * sizes[index] > _TOKENS_A_BATCH or len(batch) == batch_size):
-                    yield fields, batch
-                    batch = []
-                batch.append(index)
-            yield fields, batch
+
+def in_order(
+    task: Task, answer: Answer, examples: Iterable[dict[str, Any]], bar: Any, batch_size: int | None = None
+) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """Each example with its answer. Inputs of like length run together, since attention still pays for padding."""
+    for chunk in _chunks(examples):
+        answers: dict[int, Arrays] = {}
+        for fields, indexes in _batches(task, chunk, batch_size):
+            answers.update(zip(indexes, answer(fields, [chunk[index] for index in indexes]), strict=True))
+            bar.update(len(indexes))
+        yield from ((example, answers[index]) for index, example in enumerate(chunk))
+
+
+def latency(model: Predictor, examples: Sequence[dict[str, Any]]) -> float:
+    """The mean milliseconds from raw text to answer, one text a call, on an even sample. The median of three passes."""
+    sample = examples[:: -(-len(examples) // _TIMED_EXAMPLES)]
+    passes = []
+    for _ in range(3):
+        started = time.perf_counter()
+        for example in sample:
+            model.answer(model.task.fields_of(example), [example])
+        passes.append(1000 * (time.perf_counter() - started) / len(sample))
+    return statistics.median(passes)
+
+
+def _batches(
+    task: Task, chunk: Sequence[dict[str, Any]], batch_size: int | None
+) -> Iterator[tuple[tuple[str, ...], list[int]]]:
+    forms = [task.fields_of(example) for example in chunk]
+    sizes = [min(_size(e, f) // 4 + 2, task.max_tokens) for e, f in zip(chunk, forms, strict=True)]
+    order = sorted(range(len(chunk)), key=lambda index: (forms[index], sizes[index]))
+    for fields, indexes in itertools.groupby(order, forms.__getitem__):
+        batch: list[int] = []
+        for index in indexes:
+            if batch and ((len(batch) + 1) * sizes[index] > _TOKENS_A_BATCH or len(batch) == batch_size):
+                yield fields, batch
+                batch = []
+            batch.append(index)
+        yield fields, batch
 
 
 def _size(example: dict[str, Any], fields: Iterable[str]) -> int:

@@ -130,4 +130,5 @@ def keep_writable(checkpoint: Checkpoint, table: list[Name], format_name: str) -
         )
     # An optional layer is named after the setting that turns it on, as with "crf".
     gone = {step for name in lost for step in name.split("/")}
+    gone |= {"exit_threshold"} if "early_exit" in gone else set()
     return dataclasses.replace(checkpoint, settings={k: v for k, v in checkpoint.settings.items() if k not in gone})

@@ -9,7 +9,16 @@ EXAMPLE = (
     "train.csv --output runs/mine"
 )
 REQUIRED = ("task", "model", "train", "output")
-OPTIONAL = ("eval", "epochs", "best_epoch", *flags.TRAINING, *flags.READING, *flags.TASK_SETTINGS)
+OPTIONAL = (
+    "eval",
+    "epochs",
+    "best_epoch",
+    "early_exit",
+    "accuracy_budget",
+    *flags.TRAINING,
+    *flags.READING,
+    *flags.TASK_SETTINGS,
+)
 
 
 def run(**options: Any) -> None:

@@ -46,6 +46,14 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "profile": (_SWITCH, "Record five steps for TensorBoard's profiler."),
     "epochs": (_NUMBER, "Default: 3."),
     "best_epoch": (_SWITCH, "--nobest_epoch keeps the last epoch, not the best on --eval."),
+    # Compression
+    "early_exit": (_SWITCH, "Add a classifier after each block. For a fine-tuned model, --train needs no labels."),
+    "accuracy_budget": (_NUMBER, "The accuracy that early exit may lose on --eval. Default: 0.005."),
+    "teacher": (_TEXT, "The fine-tuned model to learn from."),
+    "student": (_TEXT, "The model that learns. Default: the teacher, cut down by --student_layers."),
+    "student_layers": (_TEXT, "The student's blocks to keep, from 1, as in --student_layers 2,4,6."),
+    "temperature": (_NUMBER, "How much the teacher's probabilities are softened. Default: 2."),
+    "label_weight": (_NUMBER, "A label's share in its example's target, beside the teacher's. Default: 0.5."),
     # Pretraining
     "config": (_TEXT, "An architecture to start from scratch, such as bert_tiny, or a JSON file of one."),
     "vocab": (_TEXT, "A vocab.txt, which sets the config's vocabulary size."),
@@ -66,6 +74,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "pairs": (_SWITCH, "Make the default signature take two texts."),
     "windows": (_SWITCH, "Read a long text whole, and pool over its windows."),
     "max_windows": (_INTEGER, "The cap on windows a text. Default: enough for 10,240 tokens."),
+    "exit_threshold": (_NUMBER, "The normalized entropy at which a text exits early: 0 (never) to 1 (at once)."),
     "layer_mix": (_SWITCH, "Freeze the encoder, and learn a mix of its layers."),
     "crf": (_SWITCH, "Tag with a conditional random field."),
     "by_character": (_SWITCH, "Tag raw text by character. Default: as in the training data."),
@@ -154,7 +163,12 @@ def _layers(value: str) -> list[int]:
     try:
         return [int(layer) for layer in value.split(",")]
     except ValueError:
-        raise InputError(f"--layers is {quote(value)}. Give numbers, as in --layers=-2,-1.") from None
+        raise InputError(f"The layers are {quote(value)}. Give numbers with commas between, as in 2,4,6.") from None
 
 
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {"labels": _labels, "class_weights": _class_weights, "layers": _layers}
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "labels": _labels,
+    "class_weights": _class_weights,
+    "layers": _layers,
+    "student_layers": _layers,
+}

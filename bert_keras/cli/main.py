@@ -15,7 +15,7 @@ from typing import NoReturn
 from bert_keras.cli import flags
 from bert_keras.errors import InputError, check_choice, quote
 
-COMMANDS = ("demo", "vocab", "pretrain", "finetune", "evaluate", "predict", "tokenize", "export")
+COMMANDS = ("demo", "vocab", "pretrain", "finetune", "distill", "evaluate", "predict", "tokenize", "export")
 
 
 def main() -> NoReturn:

@@ -38,12 +38,20 @@ class ReadOptions:
     encoding: str | None = None
     separator: str | None = None
 
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> "ReadOptions":
+        """Removes its own from `options`."""
+        return cls(**{f.name: options.pop(f.name) for f in dataclasses.fields(cls) if f.name in options})
+
     def chosen_columns(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name.endswith("_column") and value is not None}
 
 
-def read(source: Any, columns: Sequence[Column], labelled: bool, options: ReadOptions) -> Iterator[Example]:
-    """`source` is a path, a DataFrame, or an iterable of dicts, strings or tuples of strings."""
+def read(source: Any, columns: Sequence[Column], labelled: bool | None, options: ReadOptions) -> Iterator[Example]:
+    """`source` is a path, a DataFrame, or an iterable of dicts, strings or tuples of strings.
+
+    With `labelled` None, targets are read where there are any, and a blank one counts as absent.
+    """
     needed = [column for column in columns if column.required and (labelled or not column.is_target)]
     if isinstance(source, str | os.PathLike):
         with _seekable(Path(source).expanduser()) as path:
@@ -73,7 +81,12 @@ def _seekable(path: Path) -> Iterator[Path]:
 
 
 def _read_file(
-    path: Path, name: str, columns: Sequence[Column], needed: Sequence[Column], labelled: bool, options: ReadOptions
+    path: Path,
+    name: str,
+    columns: Sequence[Column],
+    needed: Sequence[Column],
+    labelled: bool | None,
+    options: ReadOptions,
 ) -> tuple[Records, dict[str, Any]]:
     """The records, and the user's choice of columns if it is still to be applied."""
     chosen = options.chosen_columns()
@@ -99,11 +112,11 @@ def _examples(
     records: Records,
     columns: Sequence[Column],
     needed: Sequence[Column],
-    labelled: bool,
+    labelled: bool | None,
     chosen: Mapping[str, Any],
     name: str | None,
 ) -> Iterator[Example]:
-    wanted = [column for column in columns if labelled or not column.is_target]
+    wanted = [column for column in columns if labelled is not False or not column.is_target]
     keys: list[Any] | None = None
     for where, record in records:
         if isinstance(record, str | bytes):
@@ -122,6 +135,7 @@ def _examples(
             for column in needed:
                 if column.field not in positions:
                     raise column_rules.missing(column, keys, where)
-        present = [column for column in wanted if column.field in positions]
-        values = {c.field: column_rules.convert(record[keys[positions[c.field]]], c, where) for c in present}
-        yield Example(values, where)
+        cells = {column: record[keys[positions[column.field]]] for column in wanted if column.field in positions}
+        if labelled is None:
+            cells = {c: cell for c, cell in cells.items() if not c.is_target or column_rules.as_text(cell).strip()}
+        yield Example({c.field: column_rules.convert(cell, c, where) for c, cell in cells.items()}, where)

@@ -35,9 +35,14 @@ class SelfAttention(parts.BuiltLayer):
             query = split_heads(picked, layout.batch, self.heads)
 
         scores = tf.matmul(query * self.head_size**-0.5, key, transpose_b=True)
-        penalty = tf.cast(tf.where(layout.is_real, 0.0, _MASKED), scores.dtype)
-        weights = tf.nn.softmax(scores + tf.reshape(penalty, [layout.batch, 1, 1, layout.length]))
+        penalty = tf.reshape(padding_penalty(layout, scores.dtype), [layout.batch, 1, 1, layout.length])
+        weights = tf.nn.softmax(scores + penalty)
         mixed = tf.matmul(self.dropout(weights, training=training), value)
 
         to_rows = layout.from_heads if positions is None else merge_heads
         return self.merge(to_rows(mixed, self.heads, self.head_size)), weights
+
+
+def padding_penalty(layout: Padded, dtype: tf.DType) -> tf.Tensor:
+    """[batch, length], to add to scores before their softmax."""
+    return tf.cast(tf.where(layout.is_real, 0.0, _MASKED), dtype)

@@ -101,11 +101,10 @@ class BertEncoder(keras.Model):
         `sequence_output` is then [batch, picks, hidden], and `pooled_output` is of the first pick.
         """
         padding_mask, depth = inputs["padding_mask"], self.config.num_hidden_layers
-        states = [self.embeddings(inputs["token_ids"], inputs["segment_ids"], padding_mask, **mode)]
-        maps = []
+        states, maps = [self.embed(inputs, **mode)], []
         for index in range(depth):
             picks = {"positions": positions} if positions is not None and index == depth - 1 else {}
-            tokens, attention = self.blocks[index % len(self.blocks)](states[-1], padding_mask, **picks, **mode)
+            tokens, attention = self.block(index)(states[-1], padding_mask, **picks, **mode)
             states.append(tokens)
             maps.append(attention)
 
@@ -119,6 +118,13 @@ class BertEncoder(keras.Model):
         if attentions:
             outputs["attentions"] = keras.ops.stack(maps, axis=1)
         return outputs
+
+    def embed(self, inputs: dict[str, Any], **mode: bool) -> Any:
+        return self.embeddings(inputs["token_ids"], inputs["segment_ids"], inputs["padding_mask"], **mode)
+
+    def block(self, index: int) -> Block:
+        """With shared layers, every index gives the same one."""
+        return self.blocks[index % len(self.blocks)]
 
     @classmethod
     def from_pretrained(cls, model: Any, **options: Any) -> "BertEncoder":

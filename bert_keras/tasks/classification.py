@@ -13,7 +13,8 @@ from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import LABEL, PAIR, TEXT, Column
 from bert_keras.data.examples import Example
-from bert_keras.errors import InputError, quote
+from bert_keras.errors import InputError, check_range, quote
+from bert_keras.modeling.exits import Exits
 from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
@@ -26,18 +27,29 @@ from bert_keras.training.step import cross_entropy, is_correct
 class Classification(SequenceTask):
     labels: tuple[str, ...] = ()
     class_weights: Any = None  # "balanced", or a weight by label.
+    early_exit: bool = False  # Whether there is a small classifier after each block.
+    exit_threshold: float | None = None  # A text leaves at this normalized entropy or below. With 0, none does.
 
     name: ClassVar[str] = "classification"
     columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, LABEL)
     main_metric: ClassVar[str] = "accuracy"
     measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
-    set_by_data: ClassVar[tuple[str, ...]] = ("class_weights",)
+    set_by_data: ClassVar[tuple[str, ...]] = ("class_weights", "early_exit", "exit_threshold")
+    runners_up: ClassVar[tuple[str, ...]] = ("exit_layer",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "labels", tuple(map(str, self.labels)))
         if not (self.class_weights in (None, "balanced") or isinstance(self.class_weights, dict)):
             raise InputError(f'class_weights is {quote(self.class_weights)}. Use "balanced", or a weight by label.')
+        check_range("exit_threshold", self.exit_threshold or 0, 0, 1)
+        if self.exit_threshold and not self.early_exit:
+            raise InputError(
+                f"exit_threshold is {self.exit_threshold}, but this model has no early exits. "
+                "Add them with `bert-keras finetune --early_exit`."
+            )
+        if self.early_exit and (self.windows or self.layer_mix):
+            raise InputError("early_exit does not go with windows or layer_mix, which read all there is. Choose one.")
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         labels = self.labels or label_names.learn(example["label"] for example in examples)
@@ -53,6 +65,9 @@ class Classification(SequenceTask):
         label_names.check(self.labels, self.name, at_least=2)
         return LinearHead(config, len(self.labels))
 
+    def exits(self, config: BertConfig) -> Exits | None:
+        return Exits(config, len(self.labels)) if self.early_exit else None
+
     def targets(self, example: Example) -> dict[str, Any]:
         label_id = label_names.id_of(example["label"], self.labels, example.where)
         weights = self.class_weights if isinstance(self.class_weights, dict) else {}
@@ -64,14 +79,16 @@ class Classification(SequenceTask):
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         scores = tf.nn.softmax(self.per_example(outputs["logits"], features))
-        return {"label_id": tf.argmax(scores, 1, tf.int32), "score": tf.reduce_max(scores, 1), "scores": scores}
+        answer = {"label_id": tf.argmax(scores, 1, tf.int32), "score": tf.reduce_max(scores, 1), "scores": scores}
+        return answer | ({"exit_layer": outputs["exit_layer"]} if self.early_exit else {})
 
     def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
         return {"label": ("label_id", self.labels)}
 
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         scores = dict(zip(self.labels, answer["scores"].tolist(), strict=True))
-        return {"label": self.labels[answer["label_id"]], "score": float(answer["score"]), "scores": scores}
+        prediction = {"label": self.labels[answer["label_id"]], "score": float(answer["score"]), "scores": scores}
+        return prediction | ({"exit_layer": int(answer["exit_layer"])} if self.early_exit else {})
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         """With two labels, `f1` is the second one's, as in GLUE. With more, it is the mean over labels."""

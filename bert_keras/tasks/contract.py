@@ -103,6 +103,12 @@ class Task(abc.ABC):
         """Checks and tidies an example as it is read. What is counted in `notes` is said aloud."""
         return example
 
+    def has_labels(self, example: Example) -> bool:
+        """For data of which only a part is labelled."""
+        targets = [column for column in self.columns if column.is_target]
+        required = [column.field in example for column in targets if column.required]
+        return all(required) if required else any(column.field in example for column in targets)
+
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         """This task with the settings that follow from its training data, such as the labels."""
         return self
@@ -138,6 +144,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def head(self, config: BertConfig) -> keras.Layer:
         """A layer from the encoder's outputs to a dict of tensors, each with one entry a row."""
+
+    def exits(self, config: BertConfig) -> Any:
+        """The `Exits` by which a text may leave the encoder early, if the task has them."""
+        return None
 
     @abc.abstractmethod
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
@@ -196,6 +206,17 @@ def window_cap(max_windows: int | None, stride: int) -> int:
 
 def rows_of(features: Arrays, example: int) -> range:
     return range(*np.searchsorted(features["example"], [example, example + 1]))
+
+
+def tokens_of(features: Arrays, example: int) -> slice:
+    """Where an example's tokens lie among those of its batch."""
+    first = features["token_firsts"][example]
+    return slice(first, first + features["token_counts"][example])
+
+
+def window_of(features: Arrays, row: int) -> slice:
+    """Which of its example's tokens a row holds."""
+    return slice(features["window_starts"][row], features["window_starts"][row] + features["window_sizes"][row])
 
 
 def unit_inputs(features: Arrays, rows: range | int) -> Arrays:

@@ -61,17 +61,20 @@ class Embedding(SequenceTask):
     def training_units(
         self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
     ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        features = featurize(_both_texts(examples))
-        for index, example in enumerate(examples):
-            first, second = rows_of(features, 2 * index), rows_of(features, 2 * index + 1)
-            targets = {"cosine": example["label"] / self.top_score, "side": [0] * len(first) + [1] * len(second)}
-            yield unit_inputs(features, range(first.start, second.stop)), targets
+        pairs = grouped_units(featurize(_both_texts(examples)), len(examples), 2)
+        for example, (inputs, sides) in zip(examples, pairs, strict=True):
+            yield inputs, {"cosine": example["label"] / self.top_score, "side": sides}
+
+    def unit_vectors(self, outputs: Tensors, features: Tensors, sides: tf.Tensor, texts_each: int) -> tf.Tensor:
+        """[units, texts_each, hidden], each of length 1. `sides` says which text of its unit a row belongs to."""
+        texts = texts_each * features["example"] + tf.reshape(sides, [-1])
+        by_text = features | {"example": texts, "truncated": tf.tile(features["truncated"], [texts_each])}
+        vectors = tf.math.l2_normalize(self.decode(outputs, by_text)["embedding"], 1)
+        return tf.reshape(vectors, [-1, texts_each, vectors.shape[-1]])
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        texts = 2 * features["example"] + tf.reshape(targets["side"], [-1])
-        by_text = features | {"example": texts, "truncated": tf.tile(features["truncated"], [2])}
-        vectors = tf.math.l2_normalize(self.decode(outputs, by_text)["embedding"], 1)
-        return {"loss": tf.square(tf.reduce_sum(vectors[::2] * vectors[1::2], 1) - targets["cosine"])}
+        vectors = self.unit_vectors(outputs, features, targets["side"], 2)
+        return {"loss": tf.square(tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1) - targets["cosine"])}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         vectors = outputs["embedding"]
@@ -86,6 +89,14 @@ class Embedding(SequenceTask):
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         cosines = (vectors[::2] * vectors[1::2]).sum(1)
         return {"spearman": metrics.spearman([example["label"] for example in examples], cosines)}
+
+
+def grouped_units(features: Arrays, count: int, texts_each: int) -> Iterator[tuple[Arrays, list[int]]]:
+    """The encoder's inputs for each group of texts, and which text of the group each row belongs to."""
+    for first in range(0, count * texts_each, texts_each):
+        texts = [rows_of(features, first + side) for side in range(texts_each)]
+        sides = [side for side, rows in enumerate(texts) for _ in rows]
+        yield unit_inputs(features, range(texts[0].start, texts[-1].stop)), sides
 
 
 def _both_texts(examples: Sequence[Example]) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ class TaskNetwork(SelfScoringModel):
     def __init__(self, encoder: BertEncoder, task: Task, **options: Any) -> None:
         super().__init__(dict.fromkeys(task.measures, "weight"), **options)
         self.encoder, self.task = encoder, task
-        self.head = task.head(encoder.config)
+        self.head, self.exits = task.head(encoder.config), task.exits(encoder.config)
         if task.layer_mix:
             encoder.trainable = False
             self.layer_mix = heads.LayerMix(encoder.config)
@@ -60,17 +60,34 @@ class TaskNetwork(SelfScoringModel):
         outputs = outputs if isinstance(outputs, dict) else {"logits": outputs}
         return {name: tf.cast(values, tf.float32) for name, values in outputs.items()}
 
-    def run(self, features: Tensors, training: bool = False) -> Tensors:
-        """`call` on the features that are inputs."""
-        return self(network_inputs(features), training=training)
+    def run(self, features: Tensors) -> Tensors:
+        """`call` for prediction, on the features that are inputs. Here alone are early exits taken."""
+        inputs = network_inputs(features)
+        if self.exits is None:
+            return self(inputs)
+        if threshold := self.task.settings()["exit_threshold"]:
+            return self.exits.run(self.encoder, inputs, self._head_logits, threshold)
+        depth = tf.fill(tf.shape(inputs["token_ids"])[:1], self.encoder.config.num_hidden_layers)
+        return self(inputs) | {"exit_layer": depth}
+
+    def logits_by_layer(self, features: Tensors) -> tf.Tensor:
+        return self.exits.all_logits(self.encoder, features, self._head_logits)
+
+    def _head_logits(self, encoded: Tensors) -> tf.Tensor:
+        return self.head(encoded)["logits"]
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         features = packing.as_features(inputs)
-        return self.task.loss(self.run(features, training), features, targets)
+        return self.task.loss(self(network_inputs(features), training=training), features, targets)
 
     def own_layers(self) -> dict[str, keras.Layer]:
         """What the task adds to the encoder, by the names under which it is stored."""
-        return {self.task.head_name: self.head} | ({"layer_mix": self.layer_mix} if self.task.layer_mix else {})
+        layers = {
+            self.task.head_name: self.head,
+            "layer_mix": getattr(self, "layer_mix", None),
+            "early_exit": self.exits,
+        }
+        return {name: layer for name, layer in layers.items() if layer is not None}
 
     def named_weights(self) -> Weights:
         own = {

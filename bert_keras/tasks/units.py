@@ -20,19 +20,20 @@ from bert_keras.training.trainer import Batch
 _FEATURIZED_AT_ONCE = 256
 
 
-def stream_examples(task: Task, source: Any, labelled: bool, options: ReadOptions) -> Iterator[Example]:
+def stream_examples(task: Task, source: Any, labelled: bool | None, options: ReadOptions) -> Iterator[Example]:
     notes: Counter[str] = Counter()
     for example in example_files.read(source, task.columns, labelled, options):
-        notes["labelled examples have an empty text"] += labelled and example.get(task.columns[0].field) == ""
-        yield task.prepare(example, labelled, notes)
+        has_labels = task.has_labels(example) if labelled is None else labelled
+        notes["labelled examples have an empty text"] += has_labels and example.get(task.columns[0].field) == ""
+        yield task.prepare(example, has_labels, notes)
     say(notes)
 
 
-def read_labelled(task: Task, source: Any, options: ReadOptions) -> list[Example]:
-    examples = list(stream_examples(task, source, True, options))
+def read_labelled(task: Task, source: Any, options: ReadOptions, partly: bool = False) -> list[Example]:
+    examples = list(stream_examples(task, source, None if partly else True, options))
     if not examples:
         name = source if isinstance(source, str) or hasattr(source, "suffix") else "The data"
-        raise InputError(f"{name} holds no examples. Expected at least one labelled row.")
+        raise InputError(f"{name} holds no examples. Expected at least one {'' if partly else 'labelled '}row.")
     return examples
 
 
@@ -42,8 +43,16 @@ def say(notes: Counter[str]) -> None:
 
 
 class Units:
+    """`make_units` stands in for the task's `training_units`, where the targets are not the labels."""
+
     def __init__(
-        self, task: Task, examples: Sequence[Example], featurize: Featurize, batch_size: int, seed: int
+        self,
+        task: Task,
+        examples: Sequence[Example],
+        featurize: Featurize,
+        batch_size: int,
+        seed: int,
+        make_units: Any = None,
     ) -> None:
         self._batch_size, self._seed = batch_size, seed
         notes: Counter[str] = Counter()
@@ -56,7 +65,7 @@ class Units:
         self._units: list[Batch] = []
         for _, alike in itertools.groupby(progress("Preparing", examples, unit=" examples"), task.fields_of):
             while chunk := list(itertools.islice(alike, _FEATURIZED_AT_ONCE)):
-                for inputs, targets in task.training_units(chunk, featurize_and_count, notes):
+                for inputs, targets in (make_units or task.training_units)(chunk, featurize_and_count, notes):
                     targets = targets | {"weight": float(targets.get("weight", 1))}
                     self._units.append((inputs, {name: _as_array(value) for name, value in targets.items()}))
         say(notes)

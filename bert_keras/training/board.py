@@ -57,6 +57,10 @@ class Board:
             pictures = 1 - values[..., None] * np.array([0.97, 0.8, 0.55])
             tf.summary.image(name, pictures.astype(np.float32), step, len(pictures), description)
 
+    def picture(self, name: str, pixels: np.ndarray, step: int) -> None:
+        with self.writing("validation"):
+            tf.summary.image(name, pixels[None], step)
+
     def hyperparameters(self, settings: Mapping[str, Any]) -> None:
         from tensorboard.plugins.hparams import api as hparams
 

@@ -19,16 +19,20 @@ FORMAT_VERSION = 1
 class RunFolder:
     """Every worker reads it. Only the chief writes."""
 
-    def __init__(self, path: Path, is_chief: bool) -> None:
+    def __init__(self, path: Path, is_chief: bool, stage: str = "") -> None:
         self.path, self.is_chief = path, is_chief
-        self.checkpoints = path / "checkpoints"
-        self.logs = path / "logs"
+        self.checkpoints = path / "checkpoints" / stage
+        self.logs = path / "logs" / stage
+
+    def stage(self, name: str) -> "RunFolder":
+        """For a further training within the same run."""
+        return RunFolder(self.path, self.is_chief, name)
 
     def claim(self, settings: dict[str, Any]) -> None:
         """Records the settings. Once a run has something to lose, they have to stay the same."""
         marker = self.path / native.RUN_MARKER
         settings = json.loads(json.dumps(settings))
-        if self.latest() or (self.path / native.MANIFEST).exists():
+        if any(self.checkpoints.rglob("step-*")) or (self.path / native.MANIFEST).exists():
             stored = storage.read_json(marker)
             storage.check_format_version(marker, stored, FORMAT_VERSION)
             for name, before in stored["settings"].items():
@@ -75,7 +79,7 @@ def opened(output: storage.PathLike | None, is_chief: bool) -> Iterator[RunFolde
         if is_chief:
             storage.check_ours(path, native.RUN_MARKER)
             stack.enter_context(storage.locked(path))
-            for leftover in path.glob(f"checkpoints/{storage.PARTIAL}*"):
+            for leftover in list(path.glob(f"checkpoints/**/{storage.PARTIAL}*")):
                 storage.remove(leftover)
         yield RunFolder(path, is_chief)
 

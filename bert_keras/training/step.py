@@ -136,6 +136,11 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
+def divergence(shares: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Kullback-Leibler, over the last axis: 0 where the logits give just those shares, or where all shares are 0."""
+    return tf.reduce_sum(tf.math.xlogy(shares, shares) - shares * tf.nn.log_softmax(logits), -1)
+
+
 def is_correct(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     # Comparing with the maximum is several times faster than argmax over a whole vocabulary.
     gold = tf.gather(logits, labels, batch_dims=labels.shape.rank)

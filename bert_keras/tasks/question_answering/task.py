@@ -25,8 +25,10 @@ from bert_keras.tasks.contract import (
     Task,
     Tensors,
     rows_of,
+    tokens_of,
     unit_inputs,
     window_cap,
+    window_of,
 )
 from bert_keras.tasks.question_answering import scoring
 from bert_keras.text import flat, packing
@@ -106,9 +108,7 @@ class QuestionAnswering(Task):
         """A unit is a window. One that does not hold the whole answer points at [CLS]."""
         features = featurize(examples)
         for index, example in enumerate(examples):
-            tokens = slice(
-                features["token_firsts"][index], features["token_firsts"][index] + features["token_counts"][index]
-            )
+            tokens = tokens_of(features, index)
             text, start = max(example["answers"], key=lambda answer: answer[1] >= 0, default=("", -1))
             first = np.searchsorted(features["token_ends"][tokens], start, "right")
             last = np.searchsorted(features["token_starts"][tokens], start + len(text)) - 1
@@ -116,9 +116,9 @@ class QuestionAnswering(Task):
                 notes["questions were skipped, since no answer of theirs is in the context that is read"] += 1
                 continue
             for row in rows_of(features, index):
-                skipped = features["window_starts"][row]
-                is_inside = bool(text) and skipped <= first and last < skipped + features["window_sizes"][row]
-                columns = np.array([first, last]) - skipped + features["text_columns"][row]
+                window = window_of(features, row)
+                is_inside = bool(text) and window.start <= first and last < window.stop
+                columns = np.array([first, last]) - window.start + features["text_columns"][row]
                 yield unit_inputs(features, row), {"columns": columns * is_inside}
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:

@@ -31,6 +31,7 @@ from bert_keras.tasks.contract import (
     rows_of,
     unit_inputs,
     window_cap,
+    window_of,
 )
 from bert_keras.tasks.tagging import decoding, scheme
 from bert_keras.tasks.tagging.scheme import Entity, Scheme
@@ -147,16 +148,16 @@ class Tagging(Task):
         """A unit is a window. Its targets are the tags of the words that begin in it."""
         features = featurize(examples)
         for index, example in enumerate(examples):
-            tags = self._token_tags(example, features, index, notes)
+            tags = self.token_tags(example, features, index, notes)
             for row in rows_of(features, index):
-                window = tags[features["window_starts"][row] :][: features["window_sizes"][row]]
+                window = tags[window_of(features, row)]
                 if len(ranks := np.flatnonzero(window >= 0)):
                     yield (
                         unit_inputs(features, row),
                         {"columns": ranks + 1, "tags": window[ranks], "weight": len(ranks)},
                     )
 
-    def _token_tags(self, example: Example, features: Arrays, index: int, notes: Counter[str]) -> np.ndarray:
+    def token_tags(self, example: Example, features: Arrays, index: int, notes: Counter[str]) -> np.ndarray:
         """A tag id for each word's first token, and -1 for its other tokens."""
         first, count = features["token_firsts"][index], features["token_counts"][index]
         ranks = np.flatnonzero(features["begins_word"][first : first + count])
@@ -193,9 +194,12 @@ class Tagging(Task):
             totals = tf.reduce_sum(cross_entropy(targets["tags"], logits) * is_word, 1)
         return {"loss": totals / tf.maximum(words, 1.0)}
 
+    def word_logits(self, outputs: Tensors, words: decoding.Words, features: Tensors) -> tf.Tensor:
+        return decoding.stitch(outputs["logits"], words, features, self.max_length - 2, self._stride)
+
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         words = decoding.find_words(features)
-        logits = decoding.stitch(outputs["logits"], words, features, self.max_length - 2, self._stride)
+        logits = self.word_logits(outputs, words, features)
         if self.crf:
             tags = decoding.best_legal_tags(logits, words, tf.gather(outputs["transitions"], 0), self.scheme)
         else:

@@ -1,0 +1,203 @@
+"""bert-keras beside transformers, ONNX Runtime, KerasHub and tokenizers, on the same text with the same threads.
+
+python benchmarks/speed DATA [ROW...]
+DATA has the folders sst2 (train.tsv, dev.tsv), squad_v1 (a .json) and sotu (.txt files).
+"""
+
+import argparse
+import json
+import random
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from contest import Arena, show
+
+import bert_keras as bk
+
+MODELS = {"Base": "google-bert/bert-base-uncased", "Tiny": "google/bert_uncased_L-2_H-128_A-2"}
+OURS, TORCH, ONNX, HUB = "bert-keras", "transformers", "ONNX Runtime", "KerasHub"
+TOLERANCES = {TORCH: 1e-4, ONNX: 1e-4, HUB: 0.02}  # KerasHub has the other GELU.
+
+
+def sst2(split):
+    return [line.split("\t") for line in (options.data / f"sst2/{split}.tsv").read_text().splitlines()[1:]]
+
+
+def dev_batches(size, count=None):
+    texts = [text for text, _ in sst2("dev")]
+    return batches_of(texts, size)[:count]
+
+
+def batches_of(items, size):
+    return [items[start : start + size] for start in range(0, len(items) - size + 1, size)]
+
+
+def paragraphs():
+    files = sorted((options.data / "sotu").glob("*.txt"))
+    return [line.strip() for file in files for line in file.read_text().splitlines() if line.strip()]
+
+
+def classifier(size):
+    return arena.make(size, "with_bert_keras.make_model", MODELS[size], "classification")
+
+
+def export(name, model, quantize="none", *settings):
+    return arena.make(name, "with_bert_keras.make_export", model, quantize, *settings)
+
+
+def onnx(precision):
+    arena.make("Base/onnx", "with_onnx.make_export", classifier("Base"))
+    return "with_onnx.classify", classifier("Base"), precision
+
+
+def serve():
+    base = classifier("Base")
+    sides = {OURS: ("with_bert_keras.classify", export("Base/serving", base / "model"))}
+    sides |= {TORCH: ("with_transformers.classify", base), ONNX: onnx("float32"), HUB: ("with_kerashub.classify", base)}
+    with arena.contenders(sides) as race:
+        show("SavedModel, one text", race(dev_batches(1, 100), (OURS, TORCH, ONNX)), 1, TOLERANCES)
+        show("SavedModel, 32 texts a call", race(dev_batches(32, 3 * options.rounds)), 32, TOLERANCES)
+
+
+def predict():
+    base, texts = classifier("Base"), [text for text, _ in sst2("dev")]
+    sides = {OURS: ("with_bert_keras.predict", export("Base/serving", base / "model"))}
+    sides |= {TORCH: ("with_transformers.classify", base), ONNX: onnx("float32")}
+    with arena.contenders(sides) as race:
+        results = race([texts] * options.rounds)
+    show("predict on the whole file; the peers' input is sorted by length", results, len(texts), TOLERANCES)
+    with arena.contenders({OURS: ("with_bert_keras.multiply",), TORCH: ("with_transformers.multiply",)}) as race:
+        peak = max(2 * 2048**3 / np.median(result.seconds) for result in race([[]] * 20).values())
+    # Only the products that we really compute: 11 whole blocks, and the last one's projections and [CLS] row.
+    lengths = np.array([len(t["ids"]) + 2 for t in bk.Tokenizer.from_pretrained(base / "model").tokenize(texts)])
+    flops = 2 * np.sum(768**2 * ((11 * 12 + 3) * lengths + 9) + 11 * 2 * 768 * lengths**2)
+    rate = flops / np.median(results[OURS].seconds)
+    print(f"  We reach {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of the matmul peak of {peak / 1e9:.0f}.")
+
+
+def qa():
+    folder = arena.make("QA", "with_bert_keras.make_model", MODELS["Base"], "question_answering")
+    articles = json.loads(next((options.data / "squad_v1").glob("*.json")).read_text())["data"]
+    pairs = [
+        {"question": parts[0]["qas"][0]["question"], "context": " ".join(p["context"] for p in parts)[:2400]}
+        for parts in (article["paragraphs"] for article in articles)
+    ]
+    sides = {OURS: ("with_bert_keras.find_answers", export("QA/serving", folder / "model"))}
+    with arena.contenders(sides | {TORCH: ("with_transformers.find_answers", folder)}) as race:
+        show("SavedModel, 4 QA windows of 384 tokens", race(batches_of(pairs, 4)[: 2 * options.rounds]), 4, {TORCH: 0})
+
+
+def int8():
+    file = export("Base/int8.tflite", classifier("Base") / "model", "int8")
+    with arena.contenders({OURS: ("with_bert_keras.classify", file), ONNX: onnx("int8")}) as race:
+        show("int8, one text: TFLite against ONNX Runtime", race(dev_batches(1, 200)), 1, {ONNX: 0.5})
+
+
+def finetune():
+    rows = sst2("train")
+    random.Random(0).shuffle(rows)
+    for size, texts in (("Tiny", 40 * 32), ("Base", 2 * 32)):
+        sides = {OURS: "with_bert_keras", TORCH: "with_transformers", HUB: "with_kerashub"}
+        with arena.contenders({name: (f"{side}.finetune", classifier(size)) for name, side in sides.items()}) as race:
+            show(f"Fine-tuning {size} on SST-2", race(batches_of(rows, texts)[: options.rounds + 1]), texts)
+
+
+def pretrain():
+    words = " ".join(paragraphs()[:5000]).split()
+    pairs = [[" ".join(row[:64]), " ".join(row[64:])] for row in batches_of(words, 128)]
+    for architecture, rows in (("bert_tiny", 3 * 32), ("bert_mini", 2 * 32)):
+        folder = arena.make(architecture, "with_bert_keras.make_pretrainer", architecture, MODELS["Tiny"])
+        sides = {OURS: ("with_bert_keras.pretrain", folder, options.data / "sotu")}
+        sides |= {TORCH: ("with_transformers.pretrain", folder), HUB: ("with_kerashub.pretrain", folder)}
+        with arena.contenders(sides) as race:
+            results = race(batches_of(pairs, rows)[: options.rounds + 1])
+        show(f"Pretraining {architecture}, rows of 128 tokens", results, rows)
+        print(f"  We wait for data for {np.median(results[OURS].answers):.1%} of a step.")
+
+
+def tokenize():
+    file = arena.make("Tiny/tokenizer.json", "with_tokenizers.make_tokenizer", classifier("Tiny"))
+    sides = {
+        OURS: ("with_bert_keras.tokenize", classifier("Tiny")),
+        "tokenizers 0.23": ("with_tokenizers.tokenize", file),
+    }
+    sides["tokenizers 1.0"] = ("with_tokenizers.tokenize", file, arena.folder / "tokenizers_1")
+    with arena.contenders(sides) as race:
+        for name, texts in (("SST-2 phrases", [text for text, _ in sst2("train")]), ("paragraphs", paragraphs())):
+            show(f"Tokenizing 512 {name}, one thread", race(batches_of(texts, 512)[:30]), 512, dict.fromkeys(sides, 0))
+
+
+def scale():
+    print("\nTen times the input, with Tiny")
+    for job, count in (("predict", 10_000), ("finetune", 3000), ("corpus", 60_000)):
+        sides = {copies: ("with_bert_keras.scale", job, classifier("Tiny"), copies) for copies in (1, 10)}
+        with arena.contenders(sides) as race:
+            small, large = race([sst2("train")[:count]]).values()
+        print(f"  {job:10}{count:7,} rows take {small.seconds[0]:.1f} s and {small.peak:.0f} MiB;", end=" ")
+        print(f"ten times as many take {large.seconds[0] / small.seconds[0]:.1f}x that and {large.peak:.0f} MiB")
+    started = time.perf_counter()
+    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "bert_keras", "--help"], capture_output=True)
+    print(
+        f"--help takes {time.perf_counter() - started:.2f} s. It imports TensorFlow: {b'tensorflow' in result.stderr}"
+    )
+
+
+def early_exit():
+    name, labels = _folder_name(options.early_exit), np.array([int(label) for _, label in sst2("dev")])
+    for kind, quantize in (("serving", "none"), ("int8.tflite", "int8")):
+        sides = {
+            "early exit": ("with_bert_keras.classify", export(f"{name}-exits-{kind}", options.early_exit, quantize)),
+            "all blocks": ("with_bert_keras.classify", export(f"{name}-full-{kind}", options.early_exit, quantize, 0)),
+        }
+        with arena.contenders(sides) as race:
+            for size in (1, 32) if kind == "serving" else (1,):
+                results = race(dev_batches(size))
+                show(f"Early exit, {kind}, {size} a call", results, size)
+                print(
+                    f"  In all, {results['all blocks'].seconds.sum() / results['early exit'].seconds.sum():.2f}x as fast."
+                )
+                _show_accuracy(results, labels)
+
+
+def student():
+    file = export(f"{_folder_name(options.student)}-int8.tflite", options.student, "int8")
+    sides = {
+        "the student, int8": ("with_bert_keras.classify", file),
+        "BERT-base": ("with_transformers.classify", classifier("Base")),
+    }
+    with arena.contenders(sides) as race:
+        show("A student in TFLite against BERT-base in transformers, one text", race(dev_batches(1, 200)), 1)
+        _show_accuracy(race(dev_batches(1), ["the student, int8"]), np.array([int(label) for _, label in sst2("dev")]))
+
+
+def _folder_name(model):
+    return re.sub(r"\W+", "_", f"{model.resolve()}_{int((model / 'model.safetensors').stat().st_mtime)}").strip("_")
+
+
+def _show_accuracy(results, labels):
+    for name, result in results.items():
+        answers = np.concatenate(result.answers).argmax(1)
+        print(f"  Accuracy of {name} on {len(answers)} texts: {np.mean(answers == labels[: len(answers)]):.4f}")
+
+
+ROWS = {
+    row.__name__: row for row in (serve, predict, qa, int8, finetune, pretrain, tokenize, scale, early_exit, student)
+}
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("data", type=Path)
+parser.add_argument("rows", nargs="*", help=f"from {', '.join(ROWS)}; by default all")
+parser.add_argument("--rounds", type=int, default=3, help="how much is timed")
+parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="keeps the peers and the exports for reuse")
+parser.add_argument("--early_exit", type=Path, help="an SST-2 model with early exits, for that row")
+parser.add_argument("--student", type=Path, help="a distilled SST-2 model, for that row")
+options = parser.parse_intermixed_args()
+runnable = [name for name in ROWS if getattr(options, name, True)]
+if unknown := set(options.rows) - set(runnable):
+    parser.error(f"{', '.join(unknown)}: no such row, or its model was not given")
+arena = Arena(options.work.resolve())
+for name in options.rows or runnable:
+    ROWS[name]()

@@ -1,0 +1,1 @@
+"""Two ways to do less work for an answer: early exit, and distillation into a smaller model."""

@@ -1,0 +1,114 @@
+"""Early exit, as in FastBERT (Liu et al. 2020): a text leaves the encoder once a small classifier is sure of it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from bert_keras.config import BertConfig
+from bert_keras.modeling import parts
+from bert_keras.modeling.attention import padding_penalty
+from bert_keras.modeling.encoder import BertEncoder
+from bert_keras.modeling.layout import Padded, layout_of
+
+Tensors = dict[str, tf.Tensor]
+_WIDTH, _POOLS = 128, 4
+
+
+class Exit(parts.BuiltLayer):
+    """Pools the tokens by learned attention, since in the lower blocks [CLS] has not gathered much yet."""
+
+    def __init__(self, config: BertConfig, classes: int) -> None:
+        super().__init__()
+        initialize = parts.initializer(config)
+        self.narrow = parts.dense(config.hidden_size, _WIDTH, initialize, "narrow")
+        self.salience = parts.dense(_WIDTH, _POOLS, initialize, "salience")
+        self.dense = parts.dense(_POOLS * _WIDTH, classes, initialize, "dense", dtype="float32")
+
+    def classify(self, tokens: tf.Tensor, layout: Padded) -> tf.Tensor:
+        """[tokens, hidden] -> logits [batch, classes]"""
+        vectors = tf.nn.relu(self.narrow(tokens))
+        scores = tf.transpose(tf.gather(self.salience(vectors), layout.rows()), [0, 2, 1])  # [batch, pools, length]
+        weights = tf.nn.softmax(scores + tf.expand_dims(padding_penalty(layout, scores.dtype), 1))
+        return self.dense(tf.reshape(tf.matmul(weights, tf.gather(vectors, layout.rows())), [-1, _POOLS * _WIDTH]))
+
+
+class _Batch(NamedTuple):
+    """The texts that are still in the encoder, and the answers of those that have left."""
+
+    tokens: tf.Tensor  # [tokens, hidden]
+    padding_mask: tf.Tensor  # [texts, length]
+    places: tf.Tensor  # [texts], in the batch that came in
+    logits: tf.Tensor  # [batch, classes]
+    layers: tf.Tensor  # [batch]
+
+    def after(self, layer: int, logits: tf.Tensor, leaves: tf.Tensor, layout: Padded) -> "_Batch":
+        gone, size = _where(leaves), tf.size(self.layers)
+        places, stays = tf.gather(self.places, gone), _where(~leaves)
+        rows = _where(layout.to_tokens(tf.broadcast_to(tf.reshape(~leaves, [-1, 1]), tf.shape(self.padding_mask))))
+        return _Batch(
+            tf.gather(self.tokens, rows),
+            tf.gather(self.padding_mask, stays),
+            tf.gather(self.places, stays),
+            self.logits + tf.math.unsorted_segment_sum(tf.gather(logits, gone), places, size),
+            self.layers + tf.math.unsorted_segment_sum(tf.fill(tf.shape(gone), layer), places, size),
+        )
+
+
+class Exits(parts.BuiltLayer):
+    """An exit after every block but the last, where the task's own head stands."""
+
+    def __init__(self, config: BertConfig, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.after_block = [Exit(config, classes) for _ in range(config.num_hidden_layers - 1)]
+
+    def all_logits(self, encoder: BertEncoder, inputs: Tensors, head: Callable[[Tensors], tf.Tensor]) -> tf.Tensor:
+        """[batch, layers, classes]: what each exit says, and last what the head says."""
+        mask = inputs["padding_mask"]
+        layout, tokens, logits = layout_of(mask, encoder.options["unpadded"]), encoder.embed(inputs), []
+        for index, exit_ in enumerate(self.after_block):
+            tokens = tf.stop_gradient(encoder.block(index)(tokens, mask)[0])
+            logits.append(exit_.classify(tokens, layout))
+        return tf.stack([*logits, tf.stop_gradient(_last_logits(encoder, tokens, mask, head))], 1)
+
+    def run(
+        self, encoder: BertEncoder, inputs: Tensors, head: Callable[[Tensors], tf.Tensor], threshold: float
+    ) -> Tensors:
+        """Each block gets only the texts that have not left, and is skipped once all have."""
+
+        def through(index: int, batch: _Batch) -> _Batch:
+            layout = layout_of(batch.padding_mask, encoder.options["unpadded"])
+            if index == len(self.after_block):
+                logits = _last_logits(encoder, batch.tokens, batch.padding_mask, head)
+                return batch.after(index + 1, logits, batch.places >= 0, layout)
+            batch = batch._replace(tokens=encoder.block(index)(batch.tokens, batch.padding_mask)[0])
+            logits = self.after_block[index].classify(batch.tokens, layout)
+            return batch.after(index + 1, logits, normalized_entropy(logits) <= threshold, layout)
+
+        size = tf.shape(inputs["token_ids"])[0]
+        nothing = tf.fill([size, self.classes], 0.0), tf.fill([size], 0)
+        batch = _Batch(encoder.embed(inputs), inputs["padding_mask"], tf.range(size), *nothing)
+        for index in range(len(self.after_block) + 1):
+            batch = tf.cond(tf.size(batch.places) > 0, functools.partial(through, index, batch), batch._replace)
+        return {"logits": batch.logits, "exit_layer": batch.layers}
+
+
+def normalized_entropy(logits: tf.Tensor) -> tf.Tensor:
+    """Over the last axis: 0 when one class is certain, and 1 when all are equally likely."""
+    logs = tf.nn.log_softmax(logits)
+    return tf.minimum(-tf.reduce_sum(tf.exp(logs) * logs, -1) / math.log(logits.shape[-1]), 1.0)
+
+
+def _last_logits(
+    encoder: BertEncoder, tokens: tf.Tensor, padding_mask: tf.Tensor, head: Callable[[Tensors], tf.Tensor]
+) -> tf.Tensor:
+    firsts = tf.fill([tf.shape(padding_mask)[0], 1], 0)
+    vectors, _ = encoder.block(encoder.config.num_hidden_layers - 1)(tokens, padding_mask, firsts)
+    return head({"pooled_output": encoder.pooler(tf.expand_dims(vectors, 1))})
+
+
+def _where(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
