@@ -20,6 +20,7 @@ rest = [row for row in rows if len(row[0].split()) < 3 or row[0] not in seen]
 files = {
     "held_out": held_out,
     "train": rest[:30_000],
+    "unlabelled": [[text, ""] for text, _ in rest[30_000:]],
     "labelled": rest[:2000],
     "partly_labelled": rest[:2000] + [[text, ""] for text, _ in rest[2000:]],
 }

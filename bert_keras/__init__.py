@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from bert_keras.allocator import pool_memory
+from bert_keras.cpu_settings import prefer_fast_settings
 from bert_keras.registration import register_with_keras
 
 # Names load on first use, so that `bert-keras --help` does not wait for TensorFlow.
@@ -37,5 +37,5 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-pool_memory()
+prefer_fast_settings()
 register_with_keras()

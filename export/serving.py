@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from bert_keras import predictor, storage
+from bert_keras import cpu_settings, predictor, storage
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, quote
 from bert_keras.export import signatures, verification, warmup
@@ -104,9 +104,10 @@ def _verify(pipeline: Pipeline, folder: Path, requests: dict[str, Tensors]) -> N
 def _commands(pipeline: Pipeline, base: Path) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.resolve().name).strip("_") or "model"
     body = json.dumps({"instances": verification.probes(pipeline, pipeline.task.forms()["serving_default"])[:1]})
+    pooling = " ".join(f"-e {variable}={value}" for variable, value in cpu_settings.POOLING.items())
     return (
         f"  docker run --rm -p 8500:8500 -p 8501:8501 -v {shlex.quote(f'{base.resolve()}:/models/{name}')} "
-        f"-e MODEL_NAME={name} tensorflow/serving --enable_batching "
+        f"-e MODEL_NAME={name} {pooling} tensorflow/serving --enable_batching "
         f"--batching_parameters_file=/models/{name}/{BATCHING}\n"
         f"  curl -d {shlex.quote(body)} http://localhost:8501/v1/models/{name}:predict"
     )

@@ -36,9 +36,9 @@ def batches_of(items, size):
     return [items[start : start + size] for start in range(0, len(items) - size + 1, size)]
 
 
-def paragraphs():
-    files = sorted((options.data / "sotu").glob("*.txt"))
-    return [line.strip() for file in files for line in file.read_text().splitlines() if line.strip()]
+def passages(size):
+    words = " ".join(file.read_text() for file in sorted((options.data / "sotu").glob("*.txt"))).split()
+    return list(map(" ".join, batches_of(words, size)))
 
 
 def classifier(size):
@@ -50,7 +50,7 @@ def export(name, model, quantize="none", *settings):
 
 
 def onnx(precision):
-    arena.make("Base/onnx", "with_onnx.make_export", classifier("Base"))
+    arena.make("Base/onnx", "with_onnx.make_export", classifier("Base"), arena.folder / "transformers_4")
     return "with_onnx.classify", classifier("Base"), precision
 
 
@@ -107,8 +107,7 @@ def finetune():
 
 
 def pretrain():
-    words = " ".join(paragraphs()[:5000]).split()
-    pairs = [[" ".join(row[:64]), " ".join(row[64:])] for row in batches_of(words, 128)]
+    pairs = batches_of(passages(64), 2)
     for architecture, rows in (("bert_tiny", 3 * 32), ("bert_mini", 2 * 32)):
         folder = arena.make(architecture, "with_bert_keras.make_pretrainer", architecture, MODELS["Tiny"])
         sides = {OURS: ("with_bert_keras.pretrain", folder, options.data / "sotu")}
@@ -127,7 +126,10 @@ def tokenize():
     }
     sides["tokenizers 1.0"] = ("with_tokenizers.tokenize", file, arena.folder / "tokenizers_1")
     with arena.contenders(sides) as race:
-        for name, texts in (("SST-2 phrases", [text for text, _ in sst2("train")]), ("paragraphs", paragraphs())):
+        for name, texts in (
+            ("SST-2 phrases", [text for text, _ in sst2("train")]),
+            ("passages of 100 words", passages(100)),
+        ):
             show(f"Tokenizing 512 {name}, one thread", race(batches_of(texts, 512)[:30]), 512, dict.fromkeys(sides, 0))
 
 
@@ -141,9 +143,7 @@ def scale():
         print(f"ten times as many take {large.seconds[0] / small.seconds[0]:.1f}x that and {large.peak:.0f} MiB")
     started = time.perf_counter()
     result = subprocess.run([sys.executable, "-X", "importtime", "-m", "bert_keras", "--help"], capture_output=True)
-    print(
-        f"--help takes {time.perf_counter() - started:.2f} s. It imports TensorFlow: {b'tensorflow' in result.stderr}"
-    )
+    print(f"--help takes {time.perf_counter() - started:.2f} s. TensorFlow imported: {b'tensorflow' in result.stderr}")
 
 
 def early_exit():
@@ -157,9 +157,8 @@ def early_exit():
             for size in (1, 32) if kind == "serving" else (1,):
                 results = race(dev_batches(size))
                 show(f"Early exit, {kind}, {size} a call", results, size)
-                print(
-                    f"  In all, {results['all blocks'].seconds.sum() / results['early exit'].seconds.sum():.2f}x as fast."
-                )
+                early, full = (result.seconds.sum() for result in results.values())
+                print(f"  Over the whole file, {full / early:.2f}x as fast.")
                 _show_accuracy(results, labels)
 
 

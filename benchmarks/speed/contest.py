@@ -35,6 +35,7 @@ class Arena:
             self._run([sys.executable, "-m", "venv", folder / "peers"])
             self._run([*pip, *PEERS])
             self._run([*pip, "--no-deps", "--upgrade", "--target", folder / "tokenizers_1", "tokenizers>=1,<2"])
+            self._run([*pip, "--upgrade", "--target", folder / "transformers_4", "transformers==4.46.3"])
             (folder / "peers/installed").touch()
 
     def make(self, name, function, *arguments):

@@ -6,7 +6,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import keras
 import numpy as np
 
 import bert_keras as bk
@@ -16,6 +15,8 @@ LABELS = ["0", "1"]
 
 def make_model(folder, source, task):
     """A pretrained encoder under a seeded head, in every format. The head's answers mean nothing, but must agree."""
+    import keras
+
     keras.utils.set_random_seed(0)
     is_qa = task == "question_answering"
     pipeline = bk.Pipeline.create(task, source, **({"max_windows": 1} if is_qa else {"labels": LABELS}))

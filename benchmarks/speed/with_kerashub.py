@@ -1,4 +1,4 @@
-"""KerasHub, padded to each batch's longest text. It gets the same memory pool as we do, from the environment."""
+"""KerasHub, padded to each batch's longest text. Our CPU settings reach it too, through the environment."""
 
 import keras
 import keras_nlp

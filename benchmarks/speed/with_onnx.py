@@ -1,17 +1,19 @@
 """ONNX Runtime, after its transformer optimizations."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import tokenizers
 from batching import in_batches
 
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
-def make_export(target, folder):
+def make_export(target, folder, transformers_4):
+    """The optimizer does not recognize attention as transformers 5 writes it."""
+    sys.path.insert(0, transformers_4)
     import onnx
     import torch
     import transformers
@@ -21,24 +23,12 @@ def make_export(target, folder):
     model = transformers.BertForSequenceClassification.from_pretrained(
         f"{folder}/huggingface", attn_implementation="eager"
     )
-
-    class Fusable(torch.nn.Module):
-        """The optimizer knows the mask only in the form that transformers 4 gave it."""
-
-        def __init__(self):
-            super().__init__()
-            self.model = model
-
-        def forward(self, ids, mask, segments):
-            penalty = (1.0 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000.0
-            return self.model(ids, penalty, segments).logits
-
     Path(target).mkdir()
     plain, fused = f"{target}/plain.onnx", f"{target}/float32.onnx"
     axes = {name: {0: "batch", 1: "length"} for name in INPUTS}
     sample = tuple(torch.ones(2, 8, dtype=torch.long) for _ in INPUTS)
     torch.onnx.export(
-        Fusable().eval(), sample, plain, input_names=list(INPUTS), dynamic_axes=axes, dynamo=False, opset_version=17
+        model.eval(), sample, plain, input_names=list(INPUTS), dynamic_axes=axes, dynamo=False, opset_version=17
     )
     optimized = optimize_model(plain, "bert", model.config.num_attention_heads, model.config.hidden_size)
     print("ONNX Runtime fused", counts := optimized.get_fused_operator_statistics())
@@ -56,6 +46,8 @@ def make_export(target, folder):
 
 
 def classify(folder, precision):
+    import tokenizers
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = os.cpu_count()
     # Its threads spin while it works, as by default, but must not take a core from the next contender.

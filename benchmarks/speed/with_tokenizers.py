@@ -27,4 +27,7 @@ def tokenize(file, *other_version):
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_file(file)
+    if other_version:
+        tokenizers.set_max_threads(1)
+        tokenizer = tokenizer.compile()
     return lambda texts: lambda: _Ids(tokenizer.encode_batch(texts, add_special_tokens=False))

@@ -46,10 +46,10 @@ class Normalizer:
     def __call__(self, code_points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The new code points, and for each the index of the one that it came from."""
         entries = self._entries(code_points)
-        sources, ranks = flat.expand(tf.where(entries < 0, 1, entries % _COUNT_RANGE))
-        entries = tf.gather(entries, sources)
-        replaced = flat.take(self._outputs, entries // _COUNT_RANGE + ranks)
-        return tf.where(entries < 0, tf.gather(code_points, sources), replaced), sources
+        is_same, own = entries < 0, len(self._outputs) + tf.range(tf.size(code_points))
+        starts = tf.where(is_same, own, entries // _COUNT_RANGE)
+        sources, index = flat.expand(tf.where(is_same, 1, entries % _COUNT_RANGE), starts)
+        return tf.gather(tf.concat([self._outputs, code_points], 0), index), sources
 
 
 class Words(NamedTuple):

@@ -6,12 +6,12 @@ RaggedTensor does this job, but its ops are not among TFLite's builtins. Everyth
 import tensorflow as tf
 
 
-def expand(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Makes `counts[i]` copies of each i. For [2, 0, 1]: owners [0, 0, 2], and ranks [0, 1, 0]."""
+def expand(counts: tf.Tensor, starts: tf.Tensor | int = 0) -> tuple[tf.Tensor, tf.Tensor]:
+    """Makes `counts[i]` copies of each i. For [2, 0, 1]: owners [0, 0, 2], and ranks [0, 1, 0], from `starts[i]` on."""
     ends = tf.cumsum(counts)
     total = tf.reduce_sum(counts)
     owners = tf.cumsum(tf.math.unsorted_segment_sum(tf.fill(tf.shape(ends), 1), ends, total + 1))[:-1]
-    return owners, tf.range(total) - tf.gather(ends - counts, owners)
+    return owners, tf.range(total) - tf.gather(ends - counts - starts, owners)
 
 
 def indices(mask: tf.Tensor) -> tf.Tensor:

@@ -158,7 +158,8 @@ class Tokenizer:
             traced = _replace_literals(traced, _albert_quotes(), 0)
         if self._normalizer:
             code_points, sources = self._normalizer(traced.code_points)
-            traced = _Traced(code_points, tf.gather(traced.firsts, sources), tf.gather(traced.lasts, sources))
+            origins = (sources if own is index else tf.gather(own, sources) for own in (traced.firsts, traced.lasts))
+            traced = _Traced(code_points, *origins)
         return _replace_literals(traced, self._added, _LITERAL) if self._added else traced
 
     @functools.cached_property
@@ -184,7 +185,9 @@ def to_strings(texts: Any) -> tf.Tensor:
     for index, text in enumerate(texts):
         if not isinstance(text, str | bytes):
             raise InputError(f"Text {index + 1} is a {type(text).__name__}, not a string. Convert it or leave it out.")
-    return tf.constant([_SURROGATE.sub("\ufffd", t) if isinstance(t, str) else t for t in texts], tf.string)
+    return tf.constant(
+        [t if isinstance(t, bytes) or t.isascii() else _SURROGATE.sub("\ufffd", t) for t in texts], tf.string
+    )
 
 
 def _normalizer_of(vocabulary: Vocabulary) -> characters.Normalizer | None:

@@ -48,8 +48,8 @@ def decode_strings(strings: tf.Tensor, max_bytes: int | None = None) -> Text:
         clipped = tf.strings.length(strings) > max_bytes
         strings = tf.strings.substr(strings, 0, max_bytes)
     decoded = tf.raw_ops.UnicodeDecode(input=strings + " ", input_encoding="UTF-8", Tsplits=tf.int32)
-    splits = decoded.row_splits
-    rows, positions = flat.expand(splits[1:] - splits[:-1])
+    lengths = decoded.row_splits[1:] - decoded.row_splits[:-1]
+    rows, positions = flat.expand(lengths)[0], tf.ragged.range(lengths, row_splits_dtype=tf.int32).values
     is_last = tf.equal(flat.following(positions, 0), 0)
     return Text(tf.where(is_last, END, decoded.char_values), rows, positions, clipped)
 
@@ -68,9 +68,8 @@ def byte_lengths(code_points: tf.Tensor) -> tf.Tensor:
 
 def index_at_byte(code_points: tf.Tensor, origins: tf.Tensor, byte_offsets: tf.Tensor) -> tf.Tensor:
     """The index of the code point that lies `byte_offsets` bytes of UTF-8 after the one at `origins`."""
-    lengths = byte_lengths(code_points)
-    targets = tf.gather(tf.cumsum(lengths, exclusive=True), origins) + tf.cast(byte_offsets, tf.int32)
-    return flat.take(flat.expand(lengths)[0], targets)
+    offsets = tf.cumsum(byte_lengths(code_points), exclusive=True)
+    return tf.searchsorted(offsets, tf.gather(offsets, origins) + tf.cast(byte_offsets, tf.int32), "right") - 1
 
 
 def decode_bytes(utf8: tf.Tensor, max_bytes: int) -> tuple[Text, tf.Tensor]:
