@@ -9,9 +9,13 @@ import support
 
 from bert_keras.reporting import log
 
-pytest.register_assert_rewrite("serving_checks")
+pytest.register_assert_rewrite("serving_checks", "public_surface")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--relative", help="Run the task contract on this hub model's tokenizer and architecture.")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -31,7 +31,7 @@ def warmup_requests(folder):
     return {r.model_spec.signature_name: {name: tf.make_ndarray(t) for name, t in r.inputs.items()} for r in requests}
 
 
-def check_cpp_loader(folder, text_ops="fast_wordpiece_tokenizer"):
+def check_cpp_loader(folder):
     """Every signature answers its warm-up request, as in Python, with the batch first in every output."""
     signatures, requests = meta_graph(folder).signature_def, warmup_requests(folder)
     assert set(requests) == set(signatures) - {"__saved_model_init_op"}
@@ -42,6 +42,7 @@ def check_cpp_loader(folder, text_ops="fast_wordpiece_tokenizer"):
         }
         for name, inputs in requests.items()
     }
+    text_ops = "sentencepiece_tokenizer" if any(folder.glob("*/sentencepiece.model")) else "fast_wordpiece_tokenizer"
     script = [sys.executable, ROOT / "tests/cpp_loader.py", folder, text_ops]
     result = subprocess.run(script, input=json.dumps(payload, default=bytes.decode), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:]

@@ -1,5 +1,6 @@
 """What the tests share: outside resources, a toy model, and examples for every task."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 import bert_keras as bk
-from bert_keras.checkpoints import hub
+from bert_keras.checkpoints import formats, hub
 from bert_keras.checkpoints.vocabulary import Vocabulary
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +77,17 @@ def toy_config(**changes):
 def toy_pretrainer(**changes):
     keras.utils.set_random_seed(0)
     return bk.BertPretrainer(bk.BertEncoder(toy_config(**changes)))
+
+
+def save_toy_relative(name, folder, layers=2):
+    """The real tokenizer and architecture, at a toy's size."""
+    real = formats.read(from_hub(name))
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32, "num_hidden_layers": layers}
+    changes = {"embedding_size": real.config.embedding_size and 8, "initializer_range": 0.1}
+    no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    keras.utils.set_random_seed(0)
+    encoder = bk.BertEncoder(dataclasses.replace(real.config, **sizes, **changes, **no_dropout))
+    bk.BertPretrainer(encoder).save_pretrained(folder, bk.Tokenizer(real.vocabulary))
 
 
 def toy_corpus(path, documents=12):

@@ -18,6 +18,7 @@ from support import (
     assert_close,
     from_hub,
     references,
+    save_toy_relative,
     shared,
     toy_pretrainer,
     toy_tokenizer,
@@ -95,6 +96,30 @@ def test_googles_release_as_a_folder_and_a_zip(tmp_path):
         np.testing.assert_array_equal(
             fused[:, 4:8], reader.get_tensor("bert/encoder/layer_1/attention/self/key/kernel")
         )
+
+
+@pytest.mark.parametrize(("scope", "task"), [("", "classification"), ("cls/squad/", "question_answering")])
+def test_googles_fine_tuned_heads_are_read_and_adam_is_passed_over(tmp_path, scope, task, said):
+    """run_classifier.py and run_squad.py store a head as [outputs, hidden], and leave model.ckpt-STEP."""
+    release = shared("data/tf1_tiny_checkpoint")
+    reader = tf.train.load_checkpoint(str(release / "bert_model.ckpt"))
+    stored = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map() if name.startswith("bert/")}
+    kernel = np.random.default_rng(0).normal(size=(2, len(stored["bert/pooler/dense/bias"]))).astype(np.float32)
+    stored |= {f"{scope}output_weights": kernel, f"{scope}output_bias": np.float32([1, -1])}
+    stored |= {f"{name}/adam_m": 0 * values for name, values in stored.items()} | {"global_step": np.int64(9)}
+    tf.raw_ops.SaveV2(
+        prefix=str(tmp_path / "model.ckpt-9"),
+        tensor_names=list(stored),
+        shape_and_slices=[""] * len(stored),
+        tensors=list(stored.values()),
+    )
+    for name in ("bert_config.json", "vocab.txt"):
+        shutil.copy(release / name, tmp_path)
+    model = bk.load(tmp_path)
+    assert model.task.name == task
+    np.testing.assert_array_equal(model.network.head.dense.kernel, kernel.T)
+    np.testing.assert_array_equal(model.network.head.dense.bias, [1, -1])
+    assert "adam" not in said.text
 
 
 def test_the_names_and_shapes_of_a_real_release():
@@ -186,13 +211,7 @@ def test_a_shared_block_is_stored_once_and_pretrains(corpus, tmp_path):
 
 @pytest.mark.parametrize("name", RELATIVES)
 def test_relatives_train_and_export(name, corpus, tmp_path):
-    """With the real tokenizer and architecture, at a toy's size."""
-    real = formats.read(from_hub(name))
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16, "num_hidden_layers": 2}
-    config = dataclasses.replace(
-        real.config, **sizes, embedding_size=real.config.embedding_size and 8, initializer_range=0.1
-    )
-    bk.BertPretrainer(bk.BertEncoder(config)).save_pretrained(tmp_path / "start", bk.Tokenizer(real.vocabulary))
+    save_toy_relative(name, tmp_path / "start")
     pipeline = bk.finetune(
         "tagging", tmp_path / "start", EXAMPLES["tagging"], epochs=60, batch_size=4, learning_rate=1e-2
     )
@@ -203,6 +222,7 @@ def test_relatives_train_and_export(name, corpus, tmp_path):
 
     folder = bk.export.saved_model(pipeline, tmp_path / "serving")
     serving_checks.check_ops(folder)
+    serving_checks.check_cpp_loader(folder)
     for export in (
         folder,
         bk.export.tflite(pipeline, tmp_path / "model.tflite"),

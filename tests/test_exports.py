@@ -3,6 +3,7 @@
 import concurrent.futures
 import http.server
 import json
+import re
 import runpy
 import shutil
 import socket
@@ -17,7 +18,7 @@ import pytest
 import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from support import EXAMPLES, ROOT, TINY, TOKENS, assert_close, from_hub, toy_pretrainer, toy_tokenizer
+from support import CHINESE, EXAMPLES, ROOT, TINY, TOKENS, assert_close, from_hub, toy_pretrainer, toy_tokenizer
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import bert_keras as bk
@@ -228,6 +229,23 @@ def test_a_real_server_over_rest_and_grpc(topics, served, capsys):
         finally:
             server.kill()
     assert_printed(capsys, topics.predict(TEXTS * 2))
+
+
+def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tags = ["B-LOC", "E-LOC", "O", "O", "B-LOC", "M-LOC", "E-LOC", "O"]
+    sentence = "".join(f"{character} {tag}\n" for character, tag in zip("臺北位於信義區。", tags, strict=True))
+    (tmp_path / "train.bmes").write_text(f"{sentence}\n" * 1600, "utf-8")
+    (tmp_path / "dev.bmes").write_text(sentence, "utf-8")
+    run_example("chinese_ner.py", toy, "train.bmes", "dev.bmes", "ner", "臺北位於信義區。")
+    assert capsys.readouterr().out.endswith("LOC 臺北\nLOC 信義區\n")
+
+    (tmp_path / "评论.csv").write_text(
+        "评论,标签\n房间很干净，服务也很周到,好评\n隔音太差，一晚上都没有睡好,差评\n", "gb18030"
+    )
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/quick-start.zh.md").read_text("utf-8"), re.DOTALL)
+    exec(code.replace(CHINESE, str(toy)), {})
+    assert "好评" in capsys.readouterr().out
 
 
 def test_the_training_examples(toy, corpus, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """What every task must do, from training to both exports."""
 
 import dataclasses
+import json
 
 import keras
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from support import EXAMPLES, assert_close, toy_pretrainer, toy_tokenizer
+from public_surface import check_signatures
+from support import EXAMPLES, assert_close, save_toy_relative, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 from bert_keras import predictor
@@ -30,22 +32,26 @@ class Trained:
 
 
 @pytest.fixture(scope="module")
-def toy(tmp_path_factory):
+def toy(tmp_path_factory, pytestconfig):
     """One block, since most of the time here goes into tracing."""
     folder = tmp_path_factory.mktemp("toy")
-    toy_pretrainer(num_hidden_layers=1).save_pretrained(folder, toy_tokenizer())
+    if relative := pytestconfig.getoption("relative"):
+        save_toy_relative(relative, folder, layers=1)
+    else:
+        toy_pretrainer(num_hidden_layers=1).save_pretrained(folder, toy_tokenizer())
     return folder
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
 def trained(request, toy):
     name, settings = VARIANTS[request.param]
-    examples = EXAMPLES[name]
+    mask = bk.Tokenizer.from_pretrained(toy).vocabulary.mask
+    examples = json.loads(json.dumps(EXAMPLES[name]).replace("[MASK]", mask))
     rate = 3e-2 if settings.get("layer_mix") else 3e-3
     pipeline = bk.finetune(name, toy, examples, epochs=120, batch_size=8, learning_rate=rate, max_length=32, **settings)
     inputs = [{f: example[f] for f in pipeline.task.fields_of(example)} for example in examples]
     for fields in pipeline.task.forms().values():
-        for text in ("", "臺北 [MASK] 😀 ada", LONG):
+        for text in ("", f"臺北 {mask} 😀 ada", LONG):
             inputs.append({f: text.split(" ")[:60] if predictor.is_list(pipeline.task, f) else text for f in fields})
     return Trained(pipeline, examples, inputs, pipeline.predict(inputs))
 
@@ -77,6 +83,7 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
     serving_checks.check_cpp_loader(folder)
 
     model, task = tf.saved_model.load(str(folder)), trained.pipeline.task
+    check_signatures(model, task)
     poison = [b"", b"\xff\xfe ada \xe4\xb8", b"a\0b", b"ada paris " * 1_000_000, b"a" * 10_000_000]
     for name, fields in task.forms().items():
         good = {f: [b"ada", b"paris"] if predictor.is_list(task, f) else b"ada lives in paris" for f in fields}
@@ -97,6 +104,8 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"inputs": "ids"}], ids=["text", "ids"])
 def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
+    if not options and trained.pipeline.vocabulary.algorithm != "wordpiece":
+        pytest.skip("Only a WordPiece model takes raw text in TFLite.")
     path = bk.export.tflite(trained.pipeline, tmp_path / "model.tflite", **options)
     Interpreter(str(path)).allocate_tensors()  # LiteRT has neither Flex nor custom ops.
     assert b"Flex" not in path.read_bytes()

@@ -9,6 +9,7 @@ from support import EXAMPLES, toy_pretrainer, toy_tokenizer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bert_keras as bk
+from bert_keras.pretraining.model import vocabulary_cross_entropy
 from bert_keras.pretraining.run import pretrain
 from bert_keras.training import folder, settings, trainer
 
@@ -26,6 +27,18 @@ def after_one_step(batch, policy="float32", **options):
     model.compile(keras.optimizers.SGD(0.1), **options)
     logs = model.train_on_batch(*batch, return_dict=True)
     return np.concatenate([(new - old).ravel() for old, new in zip(before, model.get_weights(), strict=True)]), logs
+
+
+def test_the_vocabularys_cross_entropy_equals_tensorflows():
+    logits, ids = 5 * tf.random.stateless_normal([3, 4, 50], [0, 0]), tf.reshape(tf.range(12) * 4, [3, 4])
+    results = []
+    for function in (vocabulary_cross_entropy, tf.nn.sparse_softmax_cross_entropy_with_logits):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            losses = function(ids, logits) * tf.range(4.0)
+        results.append((losses, tape.gradient(losses, logits)))
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_zero_gradients_shrink_kernels_alone():

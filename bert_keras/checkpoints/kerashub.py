@@ -1,11 +1,13 @@
 """KerasHub (keras-nlp) presets and BertBackbone objects. keras_nlp is slow to import, so it is imported on use."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bert_keras import storage
+from bert_keras.checkpoints import tensor_files
 from bert_keras.checkpoints.record import Checkpoint, Weights, part_of, reading
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
@@ -28,6 +30,20 @@ _BLOCK_LAYERS = (
     *("output_norm", "expand", "contract"),
 )
 
+# In a preset's file, layers go by their class or attribute, and their weights by number.
+_STORED_LAYERS = {
+    "embeddings/tokens": "reversible_embedding",
+    "embeddings/positions": "position_embedding",
+    "embeddings/segments": "embedding",
+    "embeddings/norm": "layer_normalization",
+    "pooler/dense": "dense",
+}
+_STORED_BLOCK_LAYERS = (
+    *(f"_self_attention_layer/{part}_dense" for part in ("query", "key", "value", "output")),
+    *("_self_attention_layer_norm", "_feedforward_layer_norm"),
+    *("_feedforward_intermediate_dense", "_feedforward_output_dense"),
+)
+
 
 def _variables(backbone: Any) -> dict[str, Any]:
     variables = {
@@ -44,18 +60,19 @@ def _variables(backbone: Any) -> dict[str, Any]:
     return variables
 
 
-def _read_backbone(backbone: Any) -> tuple[BertConfig, Weights]:
-    stored = backbone.get_config()
+def _record(stored: dict[str, Any], arrays: Weights) -> tuple[BertConfig, Weights]:
     fields = {ours: stored[theirs] for theirs, ours in _FIELDS.items()}
     config = BertConfig(**fields, hidden_act="gelu_tanh", attention_probs_dropout_prob=stored["dropout"])
 
-    def reader(name: str, variable: Any) -> Any:
+    def read(name: str) -> np.ndarray:
+        array = arrays[name]()
         if "/attention/" not in name:
-            return variable.numpy
+            return array
         # KerasHub gives the heads an axis of their own.
-        return lambda: variable.numpy().reshape((config.hidden_size,) * (2 if name.endswith("kernel") else 1))
+        is_kernel = name.endswith("kernel") and array.size % config.hidden_size == 0
+        return array.reshape((config.hidden_size, -1) if is_kernel else -1)
 
-    return config, {name: reader(name, variable) for name, variable in _variables(backbone).items()}
+    return config, {name: functools.partial(read, name) for name in arrays}
 
 
 def from_backbone(backbone: Any) -> Checkpoint:
@@ -64,7 +81,7 @@ def from_backbone(backbone: Any) -> Checkpoint:
         raise InputError(
             f"The model is a {type(backbone).__name__}. Pass a hub name, a folder, a zip or a KerasHub BertBackbone."
         )
-    config, weights = _read_backbone(backbone)
+    config, weights = _record(backbone.get_config(), {name: v.numpy for name, v in _variables(backbone).items()})
     return Checkpoint("The BertBackbone", config, Vocabulary.placeholder(config.vocab_size), weights)
 
 
@@ -96,19 +113,37 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
 
 def read(folder: Path, source: str) -> Checkpoint:
-    import keras_nlp
-
+    """Without KerasHub's own loader, which would import the module that the file names, and hold a second copy."""
     stored = storage.read_json(folder / "config.json")
     if stored["class_name"] != "BertBackbone":
         raise InputError(f"{source} is a preset of {quote(stored['class_name'])}. Choose one of a BertBackbone.")
-    with reading(folder / "model.weights.h5"):
-        # Built from numbers alone: `from_preset` would import whichever module the file names.
-        backbone = keras_nlp.models.BertBackbone(**{k: v for k, v in stored["config"].items() if k in _FIELDS})
-        backbone.load_weights(folder / "model.weights.h5")
+    theirs = {_plain(name): read for name, read in tensor_files.read_hdf5(folder / "model.weights.h5").items()}
+    layers, arrays = dict(_STORED_LAYERS), {}
+    for index in range(len(theirs)):
+        block = f"transformer_encoder_{index}" if index else "transformer_encoder"
+        layers |= {
+            f"blocks/{index}/{a}": f"{block}/{b}" for a, b in zip(_BLOCK_LAYERS, _STORED_BLOCK_LAYERS, strict=True)
+        }
+    for ours, layer in layers.items():
+        own = (
+            ("gamma", "beta")
+            if ours.endswith("norm")
+            else ("embeddings",)
+            if "embedding" in layer
+            else ("kernel", "bias")
+        )
+        paths = {f"{ours}/{weight}": _plain(f"layers/{layer}/vars/{number}") for number, weight in enumerate(own)}
+        arrays |= {name: theirs[path] for name, path in paths.items() if path in theirs}
     if (folder / "task.weights.h5").exists():
         log.warning("%s: the preset's backbone is read, and its task head is not.", source)
-    config, weights = _read_backbone(backbone)
+    with reading(folder / "config.json"):
+        config, weights = _record(stored["config"], arrays)
     return Checkpoint(source, config, read_vocabulary(folder), weights)
+
+
+def _plain(path: str) -> str:
+    """Releases of Keras differ in what they call the group of layers, and in leading underscores."""
+    return path.replace("_layer_checkpoint_dependencies", "layers").replace("/_", "/")
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:

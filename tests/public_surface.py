@@ -1,0 +1,101 @@
+"""What programs may rely on. An entry here may be added to, and never changed or removed."""
+
+CALLS = {
+    "load": "model, task=None, *, lowercase=None, **settings",
+    "finetune": "task, model, train, eval=None, output=None, **options",
+    "distill": "teacher, student, data, eval=None, output=None, **options",
+    "create_optimizer": "learning_rate=0.0001, steps=10000, *, warmup=0.1, weight_decay=0.01, bias_correction=True",
+    "pretraining_dataset": (
+        "corpus, tokenizer, *, batch_size=32, seed=0, split='all', layout='auto', encoding=None, **settings"
+    ),
+    "export.saved_model": "pipeline, output",
+    "export.tflite": "pipeline, output, *, quantize='none', inputs=None, fixed_length=None, data=None, **options",
+    "export.checkpoint": "pipeline, output, format='huggingface'",
+    "BertConfig.from_name": "name, **changes",
+    "BertEncoder.__init__": (
+        "self, config, *, output_hidden_states=False, output_attentions=False, unpadded=True, **options"
+    ),
+    "BertEncoder.from_pretrained": "model, **options",
+    "BertEncoder.to_kerashub": "self",
+    "BertPretrainer.__init__": "self, encoder, **options",
+    "BertPretrainer.from_pretrained": "model, **options",
+    "BertPretrainer.compile": "self, optimizer='adamw', *, accumulation_steps=1, **options",
+    "BertPretrainer.save_pretrained": "self, folder, tokenizer",
+    "Tokenizer.from_pretrained": "model, lowercase=None",
+    "Tokenizer.__call__": "self, text, text_pair=None, max_length=128, pad=False",
+    "Tokenizer.tokenize": "self, texts",
+    "Pipeline.create": "task, model, *, lowercase=None, **settings",
+    "Pipeline.predict": "self, inputs, **options",
+    "Pipeline.stream": "self, data, batch_size=None, **options",
+    "Pipeline.evaluate": "self, data, per_label=False, batch_size=None, **options",
+    "Pipeline.dataset": "self, data, batch_size=32, seed=0, **options",
+    "Pipeline.save": "self, folder",
+    "Column": "field, names, kind='text', flag=None, required=True, is_target=False",
+    "Task.head": "self, config",
+    "Task.targets": "self, example",
+    "Task.loss": "self, outputs, features, targets",
+    "Task.decode": "self, outputs, features",
+    "Task.evaluate": "self, examples, predict",
+}
+CONFIG = """vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size hidden_act
+    hidden_dropout_prob attention_probs_dropout_prob max_position_embeddings type_vocab_size initializer_range
+    layer_norm_eps embedding_size share_layers position_offset pooler_act"""
+
+_READING = "text_column pair_column label_column encoding separator"
+_TRAINING = """recipe learning_rate batch_size accumulation_steps warmup weight_decay bias_correction seed precision
+    strategy checkpoint_every profile"""
+_SETTINGS = """lowercase max_length labels class_weights threshold pairs windows max_windows exit_threshold layer_mix
+    crf by_character max_entities stride max_question_length max_answer_length n_best no_answer_threshold pooling
+    layers normalize top_k max_masks"""
+_OF_A_TASK = f"task {_READING} {_SETTINGS}"
+FLAGS = {
+    "demo": "output",
+    "vocab": "corpus size output lowercase encoding",
+    "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
+        sentence_task long_length long_share held_out {_TRAINING}""",
+    "finetune": f"model train eval output epochs best_epoch early_exit accuracy_budget {_TRAINING} {_OF_A_TASK}",
+    "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
+        {_TRAINING} {_OF_A_TASK}""",
+    "evaluate": f"model data per_label batch_size examples seed {_OF_A_TASK}",
+    "predict": f"model data batch_size {_OF_A_TASK}",
+    "tokenize": "model data lowercase text_column encoding separator",
+    "export": f"model format output quantize inputs fixed_length data {_OF_A_TASK}",
+}
+
+# By task: the inputs of each signature that takes raw text, and the outputs that they share.
+_ONE_OR_TWO = {"serving_default": "text", "pairs": "text text_pair"}
+_CLASS = "label label_id score scores"
+SIGNATURES = {
+    "classification": (_ONE_OR_TWO, _CLASS),
+    "next_sentence": ({"serving_default": "text text_pair"}, _CLASS),
+    "multilabel": (_ONE_OR_TWO, "labels label_ids num_labels scores"),
+    "regression": (_ONE_OR_TWO, "value"),
+    "multiple_choice": ({"serving_default": "text choices"}, "choice score scores num_choices"),
+    "tagging": (
+        {"serving_default": "text", "words": "words"},
+        "entity_text entity_label entity_label_id entity_start entity_end entity_score num_entities",
+    ),
+    "question_answering": (
+        {"serving_default": "question context"},
+        """answer start end score no_answer_margin candidate_answer candidate_start candidate_end candidate_score
+        num_candidates""",
+    ),
+    "embedding": ({"serving_default": "text"}, "embedding"),
+    "fill_mask": ({"serving_default": "text"}, "mask_token mask_token_id mask_score num_masks"),
+}
+_IDS = {"token_ids", "segment_ids", "padding_mask"}
+
+
+def check_signatures(saved_model, task):
+    forms, outputs = SIGNATURES[task.name]
+    if forms is _ONE_OR_TWO and (task.pairs or task.windows):
+        forms = {"serving_default": "text text_pair", "single": "text"} if task.pairs else {"serving_default": "text"}
+    for name, inputs in forms.items():
+        assert set(saved_model.signatures[name].structured_input_signature[1]) == set(inputs.split())
+        assert set(saved_model.signatures[name].structured_outputs) >= {*outputs.split(), "truncated"}
+    assert set(saved_model.signatures["token_ids"].structured_input_signature[1]) == _IDS
+    assert set(saved_model.signatures["tokenize"].structured_outputs) >= _IDS | {
+        "token_start",
+        "token_end",
+        "num_tokens",
+    }

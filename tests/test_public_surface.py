@@ -1,0 +1,37 @@
+"""Programs keep working. The task contract checks the exports' signatures against the same record."""
+
+import dataclasses
+import importlib
+import inspect
+import operator
+
+import pytest
+from public_surface import CALLS, CONFIG, FLAGS
+from support import ROOT
+
+import bert_keras as bk
+from bert_keras.cli.main import COMMANDS
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_takes_what_it_took(name):
+    pinned = inspect.signature(eval(f"lambda {CALLS[name]}: None")).parameters
+    actual = inspect.signature(operator.attrgetter(name)(bk)).parameters
+    for position, (argument, promised) in enumerate(pinned.items()):
+        assert (actual[argument].kind, actual[argument].default) == (promised.kind, promised.default)
+        assert promised.kind != promised.POSITIONAL_OR_KEYWORD or list(actual)[position] == argument
+    assert all(actual[new].default is not inspect.Parameter.empty for new in actual.keys() - pinned.keys())
+
+
+def test_every_public_name_is_pinned_and_in_the_reference():
+    assert {name.partition(".")[0] for name in CALLS} | {"InputError"} == set(bk.__all__)
+    assert issubclass(bk.InputError, ValueError)
+    assert set(CONFIG.split()) <= {field.name for field in dataclasses.fields(bk.BertConfig)}
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in bk.__all__ if f"bk.{name}" not in reference] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_takes_its_flags(name):
+    command = importlib.import_module(f"bert_keras.cli.{name}")
+    assert {*command.REQUIRED, *command.OPTIONAL} == set(FLAGS[name].split())
