@@ -1,5 +1,6 @@
 """The functions of a TFLite file, made of builtin ops alone."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -21,7 +22,7 @@ def text_signatures(pipeline: Pipeline) -> dict[str, Any]:
     def answer(inputs: Tensors) -> Tensors:
         decoded = {f: unicode.decode_bytes(inputs[f], predictor.max_bytes(task)) for f in task.fields_of(inputs)}
         texts = {field: text for field, (text, _) in decoded.items()}
-        outputs = pipeline.run(texts, tokenizer, pipeline.network.run)
+        outputs = pipeline.run(texts, tokenizer, functools.partial(pipeline.network.run, for_tflite=True))
         for span in task.span_outputs().values():
             byte_offsets = decoded[span_field(span, texts)][1]
             outputs |= {f"{name}_byte": tf.gather(byte_offsets, outputs[name]) for name in (span.start, span.end)}
@@ -39,7 +40,7 @@ def id_signatures(pipeline: Pipeline, length: int | None) -> dict[str, Any]:
 
     def answer(inputs: Tensors) -> Tensors:
         features = task.features_of_ids(inputs, pipeline.vocabulary)
-        outputs = pipeline.network.run(features)
+        outputs = pipeline.network.run(features, for_tflite=True)
         raw = {f"head_{name}": values for name, values in outputs.items() if name not in task.large_outputs()}
         decoded = task.decode_rows(outputs, features)
         return raw | ({} if decoded is outputs else decoded)

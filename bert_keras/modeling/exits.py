@@ -75,9 +75,17 @@ class Exits(parts.BuiltLayer):
         return tf.stack([*logits, tf.stop_gradient(_last_logits(encoder, tokens, mask, head))], 1)
 
     def run(
-        self, encoder: BertEncoder, inputs: Tensors, head: Callable[[Tensors], tf.Tensor], threshold: float
+        self,
+        encoder: BertEncoder,
+        inputs: Tensors,
+        head: Callable[[Tensors], tf.Tensor],
+        threshold: float,
+        inline: bool,
     ) -> Tensors:
-        """Each block gets only the texts that have not left, and is skipped once all have."""
+        """Each block gets only the texts that have not left, and is skipped once all have.
+
+        TensorFlow visits every op of an inlined branch, even to skip it. TFLite does not, and needs them `inline`.
+        """
 
         def through(index: int, batch: _Batch) -> _Batch:
             layout = layout_of(batch.padding_mask, encoder.options["unpadded"])
@@ -92,7 +100,10 @@ class Exits(parts.BuiltLayer):
         nothing = tf.fill([size, self.classes], 0.0), tf.fill([size], 0)
         batch = _Batch(encoder.embed(inputs), inputs["padding_mask"], tf.range(size), *nothing)
         for index in range(len(self.after_block) + 1):
-            batch = tf.cond(tf.size(batch.places) > 0, functools.partial(through, index, batch), batch._replace)
+            step = functools.partial(through, index)
+            if not inline:
+                step = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
+            batch = tf.cond(tf.size(batch.places) > 0, functools.partial(step, batch), batch._replace)
         return {"logits": batch.logits, "exit_layer": batch.layers}
 
 

@@ -60,13 +60,13 @@ class TaskNetwork(SelfScoringModel):
         outputs = outputs if isinstance(outputs, dict) else {"logits": outputs}
         return {name: tf.cast(values, tf.float32) for name, values in outputs.items()}
 
-    def run(self, features: Tensors) -> Tensors:
+    def run(self, features: Tensors, for_tflite: bool = False) -> Tensors:
         """`call` for prediction, on the features that are inputs. Here alone are early exits taken."""
         inputs = network_inputs(features)
         if self.exits is None:
             return self(inputs)
         if threshold := self.task.settings()["exit_threshold"]:
-            return self.exits.run(self.encoder, inputs, self._head_logits, threshold)
+            return self.exits.run(self.encoder, inputs, self._head_logits, threshold, inline=for_tflite)
         depth = tf.fill(tf.shape(inputs["token_ids"])[:1], self.encoder.config.num_hidden_layers)
         return self(inputs) | {"exit_layer": depth}
 
