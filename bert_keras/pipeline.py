@@ -160,7 +160,7 @@ def finish(answer: Tensors, features: Tensors) -> Tensors:
 
 def load_trained(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Pipeline:
     """A pipeline to predict with. As many new `labels` as the head has rename them; no setting may discard it."""
-    chosen = _stored_task(checkpoint, task, settings)
+    chosen = task_for_prediction(checkpoint, task, settings)
     stored, given = checkpoint.settings.get("labels", ()), chosen.settings().get("labels", ())
     if chosen.name == checkpoint.task and len(given) == len(stored) and set(given) != set(stored):
         checkpoint = dataclasses.replace(checkpoint, settings=checkpoint.settings | {"labels": given})
@@ -174,7 +174,7 @@ def load_trained(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) ->
     return Pipeline.from_checkpoint(checkpoint, chosen)
 
 
-def _stored_task(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:
+def task_for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:
     """The task to predict with: the checkpoint's own unless one is given, at the length it was trained at."""
     if task is None and checkpoint.task not in (None, *tasks.TASKS):
         raise InputError(

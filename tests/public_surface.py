@@ -44,10 +44,10 @@ CONFIG = """vocab_size hidden_size num_hidden_layers num_attention_heads interme
 _READING = "text_column pair_column label_column encoding separator"
 _TRAINING = """recipe learning_rate batch_size accumulation_steps warmup weight_decay bias_correction seed precision
     strategy checkpoint_every profile"""
-_SETTINGS = """lowercase max_length labels class_weights threshold pairs windows max_windows exit_threshold layer_mix
+_SETTINGS = """lowercase max_length labels threshold pairs windows max_windows
     crf by_character max_entities stride max_question_length max_answer_length n_best no_answer_threshold pooling
     layers normalize top_k max_masks"""
-_OF_A_TASK = f"task {_READING} {_SETTINGS}"
+_OF_A_TASK = f"task class_weights exit_threshold layer_mix {_READING} {_SETTINGS}"
 FLAGS = {
     "demo": "output",
     "vocab": "corpus size output lowercase encoding",
@@ -55,7 +55,7 @@ FLAGS = {
         sentence_task long_length long_share held_out {_TRAINING}""",
     "finetune": f"model train eval output epochs best_epoch early_exit accuracy_budget {_TRAINING} {_OF_A_TASK}",
     "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
-        {_TRAINING} {_OF_A_TASK}""",
+        task {_TRAINING} {_READING} {_SETTINGS}""",
     "evaluate": f"model data per_label batch_size examples seed {_OF_A_TASK}",
     "predict": f"model data batch_size {_OF_A_TASK}",
     "tokenize": "model data lowercase text_column encoding separator",

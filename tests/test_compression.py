@@ -18,7 +18,7 @@ from bert_keras.compression.lessons import LESSONS
 from bert_keras.data.examples import ReadOptions
 from bert_keras.modeling.block import Block
 from bert_keras.pipeline import Pipeline
-from bert_keras.tasks import units
+from bert_keras.tasks import TASKS, units
 
 QUICK = {"batch_size": 16, "learning_rate": 3e-3, "max_length": 32}
 
@@ -180,6 +180,28 @@ def test_a_student_with_another_vocabulary_learns_from_the_teacher_alone(name, p
         )
         losses.append(model.measure(inputs, targets, training=False)["loss"][: len(examples)])
     np.testing.assert_allclose(*losses, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "labels"),
+    [
+        ("a.txt", "a good film\tup\na bad film\t\nthe good food\tup", ["up", None, "up"]),
+        ("a.txt", "a good film\na bad\tfilm\nthe good food", [None] * 3),
+        ("a.tsv", "17\ta good film\n18\ta bad film\n19\tthe good food", [None] * 3),
+        ("a.csv", "text,polarity\na good film,up\na bad film,down\nthe good food,up", [None] * 3),
+        (
+            "a.jsonl",
+            '{"text": "a good film", "label": 0}\n{"text": "a bad film"}\n{"text": "", "label": null}',
+            ["0", None, None],
+        ),
+    ],
+)
+def test_labels_are_read_where_there_are_any(tmp_path, name, content, labels, said):
+    (tmp_path / name).write_text(content)
+    examples = units.read_labelled(TASKS["classification"](), tmp_path / name, ReadOptions(), partly=True)
+    assert [example.get("label") for example in examples] == labels
+    assert examples[0]["text"] == "a good film"
+    assert ("--label_column" in said.text) == (name in ("a.tsv", "a.csv"))
 
 
 def test_the_command_keeps_chosen_layers_reads_a_partly_labelled_file_and_compares(with_exits, tmp_path):

@@ -14,7 +14,7 @@ OPTIONAL = (
     *("student", "student_layers", "task", "eval", "epochs", "best_epoch", "temperature", "label_weight"),
     *flags.TRAINING,
     *flags.READING,
-    *flags.TASK_SETTINGS,
+    *(name for name in flags.TASK_SETTINGS if name not in ("layer_mix", "class_weights", "exit_threshold")),
 )
 
 

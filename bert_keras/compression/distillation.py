@@ -1,6 +1,7 @@
 """Distillation: the teacher reads the data once, and the student trains on its notes."""
 
 import dataclasses
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +36,10 @@ class DistillSettings(finetuning.FinetuneSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        try:
+            object.__setattr__(self, "student_layers", tuple(map(operator.index, self.student_layers)))
+        except TypeError:
+            raise InputError(f"student_layers is {quote(self.student_layers)}. List them, as in [2, 4, 6].") from None
         check_range("temperature", self.temperature, 0.1, 100)
         check_range("label_weight", self.label_weight, 0, 1)
 
@@ -60,13 +65,16 @@ def distill(
     settings, options = DistillSettings.from_recipe("finetune", options)
     reading, strategy = ReadOptions.taken_from(options), settings.make_strategy()
     student = _with_layers(formats.read(student_name, options.pop("lowercase", None)), settings.student_layers)
+    max_length = options.pop("max_length", None)
     teacher = _load_teacher(formats.read(teacher_name), options)
     examples = units.read_labelled(teacher.task, data, reading, partly=True)
     held_out = [] if held_out is None else units.read_labelled(teacher.task, held_out, reading)
     labelled = list(filter(teacher.task.has_labels, examples))
     log.info("%s of the %s examples have labels.", f"{len(labelled):,}", f"{len(examples):,}")
-    task = _task_of_student(teacher.task, student)
+    task = _task_of_student(teacher.task, max_length or min(teacher.task.max_length, student.config.max_length))
     lesson = LESSONS[task.name](task, settings.temperature, settings.label_weight).adapted_to(examples)
+    smallest = lesson.smallest_batch * settings.accumulation_steps * strategy.num_replicas_in_sync
+    check_range("With these accumulation steps and devices, batch_size", settings.batch_size, smallest)
 
     with run_folder.opened(output, is_chief(strategy)) as folder:
         run = finetuning.Run(student, lesson.task, settings, strategy, folder)
@@ -86,6 +94,8 @@ def distill(
 
 def _load_teacher(checkpoint: Checkpoint, settings: dict[str, Any]) -> Pipeline:
     named = settings.pop("task", None)
+    if unfit := sorted(settings.keys() & _NOT_INHERITED.keys() - {"layers"}):
+        raise InputError(f"{unfit[0]} is for fine-tuning, and has no meaning in distillation. Leave it out.")
     if checkpoint.task is None and named is None:
         raise InputError(
             f"{checkpoint.source} is not fine-tuned for any task. Fine-tune it first, or pass --task embedding."
@@ -123,9 +133,9 @@ def _with_layers(checkpoint: Checkpoint, layers: Sequence[int]) -> Checkpoint:
     )
 
 
-def _task_of_student(task: Task, student: Checkpoint) -> Task:
+def _task_of_student(task: Task, max_length: int) -> Task:
     inherited = {name: _NOT_INHERITED.get(name, value) for name, value in task.settings().items()}
-    return task.with_settings(inherited | {"max_length": min(task.max_length, student.config.max_length)})
+    return task.with_settings(inherited | {"max_length": max_length})
 
 
 def take_notes(teacher: Pipeline, lesson: Lesson, examples: Sequence[Example]) -> None:

@@ -12,7 +12,7 @@ from bert_keras.checkpoints import formats
 from bert_keras.compression import exit_threshold
 from bert_keras.data.examples import Example, ReadOptions
 from bert_keras.errors import InputError, check_range, quote
-from bert_keras.pipeline import task_for_training
+from bert_keras.pipeline import Pipeline, task_for_prediction, task_for_training
 from bert_keras.reporting import log
 from bert_keras.tasks import units
 from bert_keras.tasks.classification import Classification
@@ -61,12 +61,14 @@ class SelfDistillation(SelfScoringModel):
 
 def finetune(
     task: Any, model: Any, train: Any, held_out: Any, output: storage.PathLike | None, options: dict[str, Any]
-) -> Any:
+) -> Pipeline:
     if not issubclass(kind := tasks.task_class(task), Classification):
         raise InputError(f"Early exit is for classification, and the task is {quote(kind.name)}. Try distill.")
     if held_out is None and options.get("accuracy_budget") is not None:
         raise InputError("accuracy_budget is given, but no data to measure accuracy on. Pass --eval too.")
     settings, options = ExitSettings.from_recipe("finetune", options)
+    if settings.strategy == "multi_worker":  # The chief alone would go back to it, and the workers would differ.
+        settings = dataclasses.replace(settings, best_epoch=False)
     reading, strategy = ReadOptions.taken_from(options), settings.make_strategy()
     checkpoint = formats.read(model, options.pop("lowercase", None))
     check_range(f"For early exit, the number of blocks in {checkpoint.source}", checkpoint.config.num_hidden_layers, 2)
@@ -76,11 +78,11 @@ def finetune(
     task = task_for_training(task, checkpoint, options)
     examples = units.read_labelled(task, train, reading, partly=True)
     if labelled := list(filter(task.has_labels, examples)):
-        task = finetuning.adapted(task, checkpoint, labelled, keeps_labels)
+        # A few labelled rows may well lack some of a trained classifier's labels.
+        task = finetuning.adapted(task, checkpoint, labelled, keeps_labels or len(labelled) < len(examples))
     elif checkpoint.has(task.head_name) and checkpoint.task == task.name and not keeps_labels:
         log.info("The data has no labels, so the classifier stays as it is, and only its exits are trained.")
-        stored = {name: checkpoint.settings[name] for name in ("max_length",) if name in checkpoint.settings}
-        task = dataclasses.replace(task, **{name: value for name, value in stored.items() if name not in options})
+        task = task_for_prediction(checkpoint, kind, options | {"exit_threshold": 0.0})
     else:
         raise InputError(
             f"The data has no labels, and {checkpoint.source} has no classifier of these labels to learn from. "

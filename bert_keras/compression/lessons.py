@@ -8,7 +8,7 @@ import abc
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import tensorflow as tf
@@ -30,6 +30,8 @@ class Lesson(abc.ABC):
     task: Any  # The student's.
     temperature: float
     label_weight: float
+
+    smallest_batch: ClassVar[int] = 1  # On one device, in one accumulation step.
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         return self
@@ -156,6 +158,9 @@ class Tags(Lesson):
 class Spans(Lesson):
     """The teacher's chance that the answer starts, or ends, at each character. What a window lacks goes to [CLS]."""
 
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        return dataclasses.replace(self, task=self.task.adapted_to(list(filter(self.task.has_labels, examples))))
+
     def note(self, teacher: Any, outputs: Tensors, features: Tensors) -> list[Arrays]:
         logits, arrays = outputs["logits"].numpy(), {name: values.numpy() for name, values in features.items()}
         best = np.full((len(arrays["token_starts"]), 2), _IMPOSSIBLE, np.float32)
@@ -205,6 +210,8 @@ class Vectors(Lesson):
     """A student of the teacher's width learns its very vectors. Any student learns the cosines within a batch."""
 
     fields: tuple[str, ...] = ("text",)
+
+    smallest_batch: ClassVar[int] = 2
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         labelled = list(filter(self.task.has_labels, examples))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import shutil
 import tempfile
@@ -18,6 +19,7 @@ from bert_keras.errors import InputError, quote
 from bert_keras.reporting import log
 
 Records = Iterator[tuple[str, Any]]
+_CONLL_SUFFIXES = (".conll", ".bio", ".bioes", ".bmes", ".iob")
 
 
 class Example(dict[str, Any]):
@@ -92,20 +94,24 @@ def _read_file(
     chosen = options.chosen_columns()
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     if path.is_file() and (suffix in (".xlsx", ".xlsm") or zipfile.is_zipfile(path)):
-        return tables.read_records(spreadsheet.read_rows(path), name, columns, chosen, needed), {}
+        return tables.read_records(spreadsheet.read_rows(path), name, columns, chosen, needed, labelled is None), {}
     file = TextFile(path, options.encoding, name)
     is_table = suffix in (".csv", ".tsv", ".tab") or options.separator is not None
     opening = "".join(next(file.chunks(), "")[:1000].split())
     if suffix in (".json", ".jsonl", ".ndjson") or (not is_table and opening.startswith(('{"', '[{"'))):
         return json_files.read_records(file), chosen
     may_be_conll = any(column.field == "words" for column in columns) and not chosen
-    if may_be_conll and ((labelled and not is_table) or conll.looks_like_conll(file)):
+    if may_be_conll and (
+        (labelled and not is_table) or (labelled is None and suffix in _CONLL_SUFFIXES) or conll.looks_like_conll(file)
+    ):
         return conll.read_records(file), {}
+    if labelled is None:  # A tab in every line is a column of labels, and no part of the text.
+        is_table |= all("\t" in line for line in itertools.islice(filter(str.strip, file.lines()), 200))
     known = tables.known_names(columns, chosen)
     if not (is_table or chosen or labelled or delimited.has_header(file, known)) and len(needed) <= 1:
         return ((file.where(number), line) for number, line in enumerate(file.lines(), 1)), {}
     rows = delimited.read_rows(file, options.separator, known)
-    return tables.read_records(rows, name, columns, chosen, needed), {}
+    return tables.read_records(rows, name, columns, chosen, needed, labelled is None), {}
 
 
 def _examples(
@@ -138,4 +144,6 @@ def _examples(
         cells = {column: record[keys[positions[column.field]]] for column in wanted if column.field in positions}
         if labelled is None:
             cells = {c: cell for c, cell in cells.items() if not c.is_target or column_rules.as_text(cell).strip()}
+            if any(column.required and column not in cells for column in wanted):  # A score with no pair is no use.
+                cells = {c: cell for c, cell in cells.items() if not c.is_target or c.kind == "text"}
         yield Example({c.field: column_rules.convert(cell, c, where) for c, cell in cells.items()}, where)

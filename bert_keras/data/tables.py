@@ -22,7 +22,12 @@ def known_names(columns: Sequence[Column], chosen: Mapping[str, Any]) -> set[str
 
 
 def read_records(
-    rows: Iterator[Row], name: str, columns: Sequence[Column], chosen: Mapping[str, Any], needed: Sequence[Column]
+    rows: Iterator[Row],
+    name: str,
+    columns: Sequence[Column],
+    chosen: Mapping[str, Any],
+    needed: Sequence[Column],
+    may_have_labels: bool = False,
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Records by field name. `needed` are the columns without which the table is no use."""
     rows = _without_empty(rows, name, keeps_empty_texts=len(needed) <= 1)
@@ -39,6 +44,11 @@ def read_records(
         needed = needed or columns[:1]
     if body and any(column.field not in positions for column in needed):
         positions = _guess(columns, [cells for _, cells in body], positions)
+    if may_have_labels:
+        positions = _with_optional_labels(columns, [cells for _, cells in body], positions, chosen, bool(header))
+        unused = [key for index, key in enumerate(keys) if index not in positions.values()]
+        if unused and not any(column.is_target and column.field in positions for column in columns):
+            log.warning("%s is read without labels. If they are in %s, pass --label_column.", name, listing(unused, 4))
     for column in needed:
         if column.field not in positions:
             raise column_rules.missing(column, header or body[0][1], name)
@@ -59,6 +69,27 @@ def read_records(
                 f"{limit or last + 1} columns. Fill the row in, or put quotes around a text that holds the separator."
             )
         yield where, {field: cells[index] for field, index in positions.items()}
+
+
+def _with_optional_labels(
+    columns: Sequence[Column],
+    rows: list[list[str]],
+    positions: dict[str, int],
+    chosen: Mapping[str, Any],
+    has_header: bool,
+) -> dict[str, int]:
+    """Where there may be no labels, they are guessed only without a header, and row numbers never pass for them."""
+    if has_header or not rows or "label_column" in chosen:
+        return positions
+    targets = {column.field for column in columns if column.is_target and column.kind != "text"}
+
+    def is_numbering(index: int) -> bool:
+        cells = [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
+        return len(set(cells)) == len(cells) > 2 and all(map(str.isdecimal, cells))
+
+    return {
+        f: index for f, index in _guess(columns, rows, positions).items() if f not in targets or not is_numbering(index)
+    }
 
 
 def _without_empty(rows: Iterator[Row], name: str, keeps_empty_texts: bool) -> Iterator[Row]:

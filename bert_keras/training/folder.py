@@ -35,7 +35,8 @@ class RunFolder:
         if any(self.checkpoints.rglob("step-*")) or (self.path / native.MANIFEST).exists():
             stored = storage.read_json(marker)
             storage.check_format_version(marker, stored, FORMAT_VERSION)
-            for name, before in stored["settings"].items():
+            # A setting that the stored run lacks is of a later release, but for the one that marks distillation.
+            for name, before in ({"teacher": None} | stored["settings"]).items():
                 if settings.get(name) != before:
                     raise InputError(
                         f"{self.path} holds a run whose {name} was {quote(before)}, and now it is "

@@ -228,6 +228,8 @@ def _score(example: Example, answer: str) -> tuple[float, float]:
 
 def _stated_answers(answers: Any, start: Any) -> list[tuple[str, Any]]:
     """From a text, a list of texts, SQuAD's list of dicts, or the dict of lists that `datasets` makes."""
+    if isinstance(answers, str) and answers.strip() == "[]":
+        return []
     if isinstance(answers, dict) and (texts := as_list(answers.get("text"))) is not None:
         starts = as_list(answers.get("answer_start")) or []
         return [(as_text(text), (starts[index:] or [None])[0]) for index, text in enumerate(texts)]
