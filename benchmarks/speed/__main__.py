@@ -93,8 +93,13 @@ def qa():
 
 def int8():
     file = export("Base/int8.tflite", classifier("Base") / "model", "int8")
-    with arena.contenders({OURS: ("with_bert_keras.classify", file), ONNX: onnx("int8")}) as race:
-        show("int8, one text: TFLite against ONNX Runtime", race(dev_batches(1, 200)), 1, {ONNX: 0.5})
+    sides = {OURS: ("with_bert_keras.classify", file), ONNX: onnx("int8"), "float32": onnx("float32")}
+    with arena.contenders(sides) as race:
+        results, exact = race(dev_batches(1, 200), (OURS, ONNX)), race(dev_batches(1, 200), ["float32"])["float32"]
+    show("int8, one text: TFLite against ONNX Runtime", results, 1)
+    for name, result in results.items():  # Each rounds in its own way, so both are held against float32.
+        error = np.median(np.abs(np.subtract(result.answers, exact.answers)))
+        print(f"  The median error of a probability in {name} is {error:.3f}.")
 
 
 def finetune():

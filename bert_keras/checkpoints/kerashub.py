@@ -1,6 +1,7 @@
 """KerasHub (keras-nlp) presets and BertBackbone objects. keras_nlp is slow to import, so it is imported on use."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -118,27 +119,26 @@ def read(folder: Path, source: str) -> Checkpoint:
     if stored["class_name"] != "BertBackbone":
         raise InputError(f"{source} is a preset of {quote(stored['class_name'])}. Choose one of a BertBackbone.")
     theirs = {_plain(name): read for name, read in tensor_files.read_hdf5(folder / "model.weights.h5").items()}
-    layers, arrays = dict(_STORED_LAYERS), {}
-    for index in range(len(theirs)):
-        block = f"transformer_encoder_{index}" if index else "transformer_encoder"
-        layers |= {
-            f"blocks/{index}/{a}": f"{block}/{b}" for a, b in zip(_BLOCK_LAYERS, _STORED_BLOCK_LAYERS, strict=True)
-        }
-    for ours, layer in layers.items():
-        own = (
-            ("gamma", "beta")
-            if ours.endswith("norm")
-            else ("embeddings",)
-            if "embedding" in layer
-            else ("kernel", "bias")
-        )
-        paths = {f"{ours}/{weight}": _plain(f"layers/{layer}/vars/{number}") for number, weight in enumerate(own)}
-        arrays |= {name: theirs[path] for name, path in paths.items() if path in theirs}
+    blocks = sum(path.endswith("feedforward_output_dense/vars/0") for path in theirs)
+    arrays = {name: theirs[path] for name, path in _stored_paths(blocks) if path in theirs}
     if (folder / "task.weights.h5").exists():
         log.warning("%s: the preset's backbone is read, and its task head is not.", source)
     with reading(folder / "config.json"):
         config, weights = _record(stored["config"], arrays)
     return Checkpoint(source, config, read_vocabulary(folder), weights)
+
+
+def _stored_paths(blocks: int) -> Iterator[tuple[str, str]]:
+    """Each weight's name in the record, and its path in a preset's file."""
+    layers = dict(_STORED_LAYERS)
+    for index in range(blocks):
+        block = f"transformer_encoder_{index}" if index else "transformer_encoder"
+        for ours, theirs in zip(_BLOCK_LAYERS, _STORED_BLOCK_LAYERS, strict=True):
+            layers[f"blocks/{index}/{ours}"] = f"{block}/{theirs}"
+    for ours, theirs in layers.items():
+        pair = ("gamma", "beta") if ours.endswith("norm") else ("kernel", "bias")
+        for number, weight in enumerate(("embeddings",) if "embedding" in theirs else pair):
+            yield f"{ours}/{weight}", _plain(f"layers/{theirs}/vars/{number}")
 
 
 def _plain(path: str) -> str:
