@@ -1,7 +1,7 @@
 """Splits SST-2's training file for the early-exit and distillation results: split_sst2.py TRAIN_TSV FOLDER
 
 Its rows are overlapping phrases of the same reviews, so a random split would leak. `held_out.tsv` gets whole
-sentences, and no phrase of theirs that has three words or more stays in the other files.
+sentences, and no phrase of theirs that has three words or more stays in the files that are used with it.
 """
 
 import random
@@ -21,6 +21,7 @@ files = {
     "held_out": held_out,
     "train": rest[:30_000],
     "unlabelled": [[text, ""] for text, _ in rest[30_000:]],
+    "sentences": [row for row in rows if len(row[0].split()) >= 15],
     "labelled": rest[:2000],
     "partly_labelled": rest[:2000] + [[text, ""] for text, _ in rest[2000:]],
 }

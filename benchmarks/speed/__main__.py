@@ -159,6 +159,7 @@ def early_exit():
             "all blocks": ("with_bert_keras.classify", export(f"{name}-full-{kind}", options.early_exit, quantize, 0)),
         }
         with arena.contenders(sides) as race:
+            race(dev_batches(32, 2))  # A block is set up when a text first reaches it.
             for size in (1, 32) if kind == "serving" else (1,):
                 results = race(dev_batches(size))
                 show(f"Early exit, {kind}, {size} a call", results, size)

@@ -47,10 +47,12 @@ class _Batch(NamedTuple):
     def after(self, layer: int, logits: tf.Tensor, leaves: tf.Tensor, layout: Padded) -> "_Batch":
         gone, size = _where(leaves), tf.size(self.layers)
         places, stays = tf.gather(self.places, gone), _where(~leaves)
-        rows = _where(layout.to_tokens(tf.broadcast_to(tf.reshape(~leaves, [-1, 1]), tf.shape(self.padding_mask))))
+        # The batch also narrows to its longest remaining text, which is what attention pays for.
+        ranks, remains = tf.range(layout.length) + 1, tf.reshape(~leaves, [-1, 1])
+        width = tf.reduce_max(tf.where(remains & layout.is_real, ranks, 1))
         return _Batch(
-            tf.gather(self.tokens, rows),
-            tf.gather(self.padding_mask, stays),
+            tf.gather(self.tokens, _where(layout.to_tokens(remains & (ranks <= width)))),
+            tf.gather(tf.gather(self.padding_mask, tf.range(width), axis=1), stays),
             tf.gather(self.places, stays),
             self.logits + tf.math.unsorted_segment_sum(tf.gather(logits, gone), places, size),
             self.layers + tf.math.unsorted_segment_sum(tf.fill(tf.shape(gone), layer), places, size),
