@@ -56,7 +56,8 @@ FLAGS = {
     "finetune": f"model train eval output epochs best_epoch early_exit accuracy_budget {_TRAINING} {_OF_A_TASK}",
     "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
         task {_TRAINING} {_READING} {_SETTINGS}""",
-    "evaluate": f"model data per_label batch_size examples seed {_OF_A_TASK}",
+    "evaluate": f"""model data per_label batch_size examples seed layout mask_rate whole_words sentence_task
+        {_OF_A_TASK}""",
     "predict": f"model data batch_size {_OF_A_TASK}",
     "tokenize": "model data lowercase text_column encoding separator",
     "export": f"model format output quantize inputs fixed_length data {_OF_A_TASK}",

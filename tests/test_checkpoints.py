@@ -209,6 +209,7 @@ def test_a_shared_block_is_stored_once_and_pretrains(corpus, tmp_path):
     assert not np.array_equal(before["blocks/0/expand/kernel"], after["blocks/0/expand/kernel"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RELATIVES)
 def test_relatives_train_and_export(name, corpus, tmp_path):
     save_toy_relative(name, tmp_path / "start")

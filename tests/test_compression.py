@@ -70,7 +70,7 @@ def test_a_text_leaves_at_the_first_sure_exit_and_the_batch_shrinks(with_exits, 
     monkeypatch.setattr(
         Block, "call", lambda self, t, mask, *a, **k: sizes.append(len(mask)) or call(self, t, mask, *a, **k)
     )
-    model.network.run(model.tokenizer(TEXTS))
+    model.network.run(model.tokenizer(TEXTS), for_tflite=True)  # Inline, so that it runs eagerly.
     assert sizes == [sum(layer >= block for layer in layers) for block in (1, 2, 3)]
 
 

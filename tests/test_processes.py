@@ -44,6 +44,7 @@ def run_two_workers(arguments):
             worker.kill()
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(corpus, tmp_path):
     toy_pretrainer(hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1).save_pretrained(
         tmp_path / "start", toy_tokenizer()

@@ -249,6 +249,7 @@ def test_sentence_transformers_models_equal_their_library():
     )
 
 
+@pytest.mark.slow
 def test_hub_checkpoints_load_with_their_task():
     sentiment = bk.load(from_hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english"))
     assert round(sentiment.evaluate(shared("data/sst2/dev.tsv"))["accuracy"], 4) == 0.9106  # Its model card's.

@@ -71,6 +71,7 @@ def test_the_recorded_cases(published, in_litert):
         assert without_tokens(tokenizer.tokenize(text)) == in_litert(text) == expected[name], text
 
 
+@pytest.mark.slow
 def test_real_text_gets_the_reference_ids(published):
     files = [path for name in ("zh_literature", "sotu") for path in sorted(shared(f"data/{name}").rglob("*.txt"))]
     assert len(files) > 1000
