@@ -38,7 +38,6 @@ def make_export(target, folder, transformers_4):
     quantize_dynamic(
         fused,
         f"{target}/int8.onnx",
-        per_channel=True,
         reduce_range=True,
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )
