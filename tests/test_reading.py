@@ -136,6 +136,20 @@ def test_the_meant_columns_are_taken(tmp_path, name, content, task, options, exp
     assert {field: example[field] for field in expected} == expected
 
 
+def test_a_column_for_each_label_reads_as_lists_of_labels(tmp_path):
+    header, rows = ("id", "comment_text", "quality", "rude", "votes"), [(0, "a", 1, 1, 7), (1, "b", 0, 0, 0)]
+    records = [dict(zip(header, row, strict=True)) for row in rows]
+    sources = written(tmp_path, table(rows, header)), written(tmp_path, json.dumps(records), "a.json")
+    for source in (*sources, records, pandas.DataFrame(records).astype({"rude": bool})):
+        assert read(source, "multilabel") == [{"text": "a", "labels": ["quality", "rude"]}, {"text": "b", "labels": []}]
+        assert read(source, "multilabel", label_column="rude,1")[1]["labels"] == ["id"]
+        assert read(source, "multilabel", labelled=False) == [{"text": "a"}, {"text": "b"}]
+        with pytest.raises(bk.InputError, match=r'"votes" is "?7'):
+            read(source, "multilabel", label_column="rude,votes")
+    partly = written(tmp_path, "text,x,y\na,,1\nb,,\n")
+    assert read(partly, "multilabel", labelled=None) == [{"text": "a", "labels": ["y"]}, {"text": "b"}]
+
+
 def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
     path = written(tmp_path, "-DOCSTART- -X- O\n\n# id = 1\n# NN O\nAda NN I-PER\n \t\nRome NN I-LOC", "data.conll")
     assert [(e["words"], e["entities"]) for e in read(path, "tagging")] == [

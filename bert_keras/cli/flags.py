@@ -26,7 +26,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     # Reading
     "text_column": (_TEXT, "The text's column: a name, or a position from 1."),
     "pair_column": (_TEXT, "The second text's column."),
-    "label_column": (_TEXT, "The label's column."),
+    "label_column": (_TEXT, "The label's column; for multilabel, also several columns of 0 and 1, as in a,b,c."),
     "encoding": (_TEXT, "The file's encoding, such as gb18030 or big5, where it cannot be told."),
     "separator": (_TEXT, "A table's separator: one character, or tab."),
     "corpus": (flags.DEFINE_multi_string, "A text file, folder or quoted glob. It may be repeated."),

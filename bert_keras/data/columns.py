@@ -23,7 +23,7 @@ _FIRST_OF_PAIR, _SECOND_OF_PAIR = ("question", "query"), ("sentence", "document"
 class Column:
     field: str
     names: tuple[str, ...]  # Its usual names, the likeliest first.
-    kind: str = "text"  # "text", "label", "number", "list", or "any" to leave the value as it is.
+    kind: str = "text"  # "text", "label", "number", "list"; "labels" or "any" leave the value as it is.
     flag: str | None = None  # The option by which a user names it.
     required: bool = True
     is_target: bool = False  # Needed for training and scoring, and not for prediction.
@@ -147,7 +147,7 @@ def convert(value: Any, column: Column, where: str) -> Any:
     def wrong(expected: str) -> InputError:
         return InputError(f"{where}: the {column.field} is {quote(value)}, but must be {expected}. Correct it.")
 
-    if column.kind == "any":
+    if column.kind in ("labels", "any"):
         return value
     if column.kind == "list":
         items = as_list(value)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_keras.data import columns as column_rules
-from bert_keras.data import conll, delimited, json_files, spreadsheet, squad, tables
+from bert_keras.data import conll, delimited, indicators, json_files, spreadsheet, squad, tables
 from bert_keras.data.columns import Column
 from bert_keras.data.text_files import TextFile
 from bert_keras.errors import InputError, quote
@@ -124,6 +124,13 @@ def _examples(
 ) -> Iterator[Example]:
     wanted = [column for column in columns if labelled is not False or not column.is_target]
     keys: list[Any] | None = None
+    if labelled is not False:
+        sample = list(itertools.islice(records, tables.SAMPLE_ROWS))
+        records = itertools.chain(sample, records)
+        by_name = [record for _, record in sample if isinstance(record, Mapping)]
+        if marks := indicators.find(columns, by_name, chosen, name or "The data"):
+            records = ((w, {**r, **marks.read(r, w)} if isinstance(r, Mapping) else r) for w, r in records)
+            chosen = {**chosen, "label_column": marks.field}
     for where, record in records:
         if isinstance(record, str | bytes):
             record = {columns[0].field: record}

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_keras.data import columns as column_rules
+from bert_keras.data import indicators
 from bert_keras.data.columns import Column, as_number
 from bert_keras.errors import InputError, listing, quote
 from bert_keras.reporting import log
 
 Row = tuple[str, list[str]]
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _TITLE_ROWS = 20
 
 
@@ -31,7 +32,7 @@ def read_records(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Records by field name. `needed` are the columns without which the table is no use."""
     rows = _without_empty(rows, name, keeps_empty_texts=len(needed) <= 1)
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not sample:
         return
     start, header = _find_header([cells for _, cells in sample], known_names(columns, chosen))
@@ -39,12 +40,16 @@ def read_records(
         log.info("%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0]))
     body = sample[start + bool(header) :]
     keys = header or [f"column {number}" for number in range(1, max(len(cells) for _, cells in body) + 1)]
+    reads_labels = may_have_labels or any(column.is_target for column in needed)
+    by_name = [dict(zip(header, cells, strict=False)) for _, cells in body if reads_labels and cells != header]
+    if marks := indicators.find(columns, by_name, chosen, name):
+        columns, needed = ([c for c in group if not c.is_target] for group in (columns, needed))
     positions = column_rules.match(columns, keys, chosen, name)
     if not any(column.field in positions for column in columns if not column.is_target):
         needed = needed or columns[:1]
     if body and any(column.field not in positions for column in needed):
         positions = _guess(columns, [cells for _, cells in body], positions)
-    if may_have_labels:
+    if may_have_labels and not marks:
         positions = _with_optional_labels(columns, [cells for _, cells in body], positions, chosen, bool(header))
         unused = [key for index, key in enumerate(keys) if index not in positions.values()]
         if unused and not any(column.is_target and column.field in positions for column in columns):
@@ -55,7 +60,7 @@ def read_records(
     taken = ", ".join(f"{field} from {quote(keys[index])}" for field, index in positions.items())
     log.info("%s: taking %s%s.", name, taken, "" if header else " (there is no header)")
 
-    last = max(positions.values(), default=0)
+    last = max([*positions.values(), *map(header.index, marks.keys if marks else ())], default=0)
     widths = Counter(len(cells) for _, cells in body).most_common(1)
     # Without a header, rows may carry extra cells, but not if the usual last cell is one that is read.
     limit = len(header) if header else widths[0][0] if widths[0][0] == last + 1 and not chosen else None
@@ -68,7 +73,8 @@ def read_records(
                 f"{where}: the row has {len(cells)} cells ({listing(cells, 4)}), but the table has "
                 f"{limit or last + 1} columns. Fill the row in, or put quotes around a text that holds the separator."
             )
-        yield where, {field: cells[index] for field, index in positions.items()}
+        record = {field: cells[index] for field, index in positions.items()}
+        yield where, record | (marks.read(dict(zip(header, cells, strict=False)), where) if marks else {})
 
 
 def _with_optional_labels(

@@ -21,7 +21,9 @@ from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors
 from bert_keras.tasks.sequence import SequenceTask
 from bert_keras.text import flat
 
-_LABELS = dataclasses.replace(LABEL, field="labels", kind="any", names=("labels", "tags", "categories", *LABEL.names))
+_LABELS = dataclasses.replace(
+    LABEL, field="labels", kind="labels", names=("labels", "tags", "categories", *LABEL.names)
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

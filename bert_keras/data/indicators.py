@@ -1,0 +1,60 @@
+"""Several labels an example, written as a column of zeros and ones for each label."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bert_keras.data.columns import Column, as_text, match, spellings
+from bert_keras.errors import InputError, listing, quote
+from bert_keras.reporting import log
+
+_MARKS = {"1": True, "1.0": True, "1,0": True, "true": True, "0": False, "0.0": False, "0,0": False, "false": False}
+_NEVER_A_LABEL = {"", "id", "idx", "index", "unnamed:_0", "label", "labels"}
+
+
+class Indicators(NamedTuple):
+    field: str
+    keys: list[Any]  # The columns' names, which are the labels.
+
+    def read(self, record: Mapping[Any, Any], where: str) -> dict[str, list[str] | None]:
+        """The field, with the labels that are marked, or with None if every cell is blank."""
+        cells = {key: _spelling(record.get(key)) for key in self.keys}
+        for key, cell in cells.items():
+            if cell and cell not in _MARKS:
+                raise InputError(
+                    f"{where}: {quote(key)} is {quote(record[key])}, but a label's column holds 0 or 1. "
+                    "Correct it, or name the labels' columns, as in --label_column spam,rude."
+                )
+        marked = [str(key).strip() for key, cell in cells.items() if _MARKS.get(cell)]
+        return {self.field: marked if any(cells.values()) else None}
+
+
+def find(
+    columns: Sequence[Column], sample: Sequence[Mapping[Any, Any]], chosen: Mapping[str, Any], where: str
+) -> Indicators | None:
+    """The columns that --label_column lists; or, where no one column holds the labels, all of zeros and ones."""
+    target = next((column for column in columns if column.kind == "labels"), None)
+    if target is None or not sample:
+        return None
+    keys, choice = list(dict.fromkeys(key for record in sample for key in record)), chosen.get("label_column")
+    if choice is None:
+        marks = [key for key in keys if not spellings(key) & _NEVER_A_LABEL and _holds_marks(sample, key)]
+        taken = {field: keys[place] for field, place in match(columns, keys, chosen, where).items()}
+        if taken.get(target.field) not in (None, *marks):  # A label may well have a usual name, such as "quality".
+            return None
+        marks = [key for key in marks if key == taken.get(target.field) or key not in taken.values()]
+        if len(marks) < 2 or not any(_spelling(record.get(key)) for key in marks for record in sample):
+            return None
+    elif "," in str(choice) and choice not in keys:
+        marks = [keys[match([target], keys, {"label_column": name}, where)[target.field]] for name in choice.split(",")]
+    else:
+        return None
+    log.info("%s: taking %s from the zeros and ones in %s.", where, target.field, listing(marks, 100))
+    return Indicators(target.field, marks)
+
+
+def _holds_marks(sample: Sequence[Mapping[Any, Any]], key: Any) -> bool:
+    return all(_spelling(record.get(key)) in ("", *_MARKS) for record in sample)
+
+
+def _spelling(cell: Any) -> str:
+    return as_text(cell).strip().lower()
