@@ -10,7 +10,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-slow: .venv/installed-for-tests
-	$(BIN)/pytest --numprocesses 2 -m slow
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

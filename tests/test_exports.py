@@ -91,6 +91,7 @@ def test_eight_threads_get_the_same_answers(served):
         np.testing.assert_allclose(list(pool.map(ask, range(240))), [ask(i) for i in range(3)] * 80, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_versions_count_up_and_a_disagreeing_one_is_not_published(small, tmp_path, monkeypatch, said):
     (tmp_path / "7").mkdir()
     (tmp_path / "7/saved_model.pb").touch()
@@ -231,6 +232,7 @@ def test_a_real_server_over_rest_and_grpc(topics, served, capsys):
     assert_printed(capsys, topics.predict(TEXTS * 2))
 
 
+@pytest.mark.slow
 def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tags = ["B-LOC", "E-LOC", "O", "O", "B-LOC", "M-LOC", "E-LOC", "O"]
@@ -248,6 +250,7 @@ def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch)
     assert "好评" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_training_examples(toy, corpus, tmp_path, capsys):
     run_example("pretrain_with_fit.py", corpus, toy / "vocab.txt", tmp_path / "pretraining")
     assert len(bk.load(tmp_path / "pretraining/model", task="fill_mask").predict("the [MASK]")["masks"]) == 1

@@ -10,7 +10,7 @@ import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from public_surface import check_signatures
-from support import EXAMPLES, assert_close, save_toy_relative, toy_pretrainer, toy_tokenizer
+from support import EXAMPLES, assert_close, save_toy_relative, slow_but_for, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 from bert_keras import predictor
@@ -42,7 +42,7 @@ def toy(tmp_path_factory, pytestconfig):
     return folder
 
 
-@pytest.fixture(scope="module", params=VARIANTS)
+@pytest.fixture(scope="module", params=slow_but_for(TASKS.keys() - {"next_sentence"}, VARIANTS))
 def trained(request, toy):
     name, settings = VARIANTS[request.param]
     mask = bk.Tokenizer.from_pretrained(toy).vocabulary.mask

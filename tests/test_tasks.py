@@ -236,6 +236,7 @@ def test_a_network_survives_a_keras_file(toy, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_sentence_transformers_models_equal_their_library():
     texts = references()["texts"]
     embeddings = [

@@ -101,6 +101,7 @@ def test_builtin_ops_agree_on_any_bytes(published, in_litert, parts):
     assert published[1].tokenize(utf8) == published[1].tokenize(utf8.decode(errors="replace"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RELATIVES)
 def test_relatives_get_the_reference_ids(name):
     folder = from_hub(name, with_weights=False)
