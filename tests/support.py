@@ -87,7 +87,7 @@ def toy_pretrainer(**changes):
 def save_toy_relative(name, folder, layers=2):
     """The real tokenizer and architecture, at a toy's size."""
     real = formats.read(from_hub(name))
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32, "num_hidden_layers": layers}
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "num_hidden_layers": layers}
     changes = {"embedding_size": real.config.embedding_size and 8, "initializer_range": 0.1}
     no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     keras.utils.set_random_seed(0)
@@ -163,7 +163,7 @@ EXAMPLES = {
         "text text_pair label", ("good", "red", 5.0), ("good", "bad", 0.0), ("ada", "bob", 3.5), ("sky", "film", 1.5)
     ),
     "fill_mask": _rows(
-        "text label", ("the sky is [MASK]", "blue"), ("[MASK] lives in [MASK].", "ada paris"), ("[MASK] food", "good")
+        "text label", ("the sky is [MASK]", "blue"), ("[MASK] is [MASK].", "film bad"), ("[MASK] food", "good")
     ),
     "next_sentence": _rows(
         "text text_pair label",

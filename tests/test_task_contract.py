@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import zipfile
 
 import keras
 import numpy as np
@@ -108,5 +109,6 @@ def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
         pytest.skip("Only a WordPiece model takes raw text in TFLite.")
     path = bk.export.tflite(trained.pipeline, tmp_path / "model.tflite", **options)
     Interpreter(str(path)).allocate_tensors()  # LiteRT has neither Flex nor custom ops.
-    assert b"Flex" not in path.read_bytes()
+    with zipfile.ZipFile(path) as appended:  # It holds the vocabulary, where "Flex" may be a token.
+        assert b"Flex" not in path.read_bytes()[: appended.infolist()[0].header_offset]
     assert_close(bk.load(path).predict(trained.inputs), trained.predictions)
