@@ -7,7 +7,19 @@ import tokenizers
 from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CHINESE, MULTILINGUAL, RELATIVES, TINY, TOKENS, UNCASED, from_hub, shared, toy_tokenizer, udhr
+from support import (
+    CHINESE,
+    MULTILINGUAL,
+    RELATIVES,
+    TINY,
+    TOKENS,
+    UNCASED,
+    from_hub,
+    shared,
+    slow_but_for,
+    toy_tokenizer,
+    udhr,
+)
 
 import bert_keras as bk
 from bert_keras.data.text_files import TextFile
@@ -119,6 +131,15 @@ def test_relatives_get_the_reference_ids(name):
     assert spans[-2:] == ["it", "?"]
     assert set("".join(spans)) >= set(text) - {" "}
     assert tokenizer([text], ["Yes."])["token_ids"].numpy().tolist() == [reference.encode(text, "Yes.").ids]
+
+
+@pytest.mark.parametrize("name", slow_but_for(RELATIVES[:1], RELATIVES))
+def test_an_endless_word_beside_many_short_ones_is_read(name):
+    """Laid out as a rectangle, this batch would take over 100 GB."""
+    tokenizer = bk.Tokenizer.from_pretrained(from_hub(name, with_weights=False))
+    many, endless = tokenizer.tokenize(["a " * 199_999 + "a", "qx" * 100_000])
+    assert len(many["ids"]) == 200_000
+    assert (endless["offsets"][0][0], endless["offsets"][-1][1]) == (0, 200_000)
 
 
 def test_the_chinese_vocabulary_keeps_its_ids():

@@ -14,6 +14,11 @@ def expand(counts: tf.Tensor, starts: tf.Tensor | int = 0) -> tuple[tf.Tensor, t
     return owners, tf.range(total) - tf.gather(ends - counts - starts, owners)
 
 
+def rows_of(ragged: tf.RaggedTensor) -> tf.Tensor:
+    """Each value's row. `value_rowids` gives the same, by way of a matrix of every row at the longest one's length."""
+    return expand(tf.cast(ragged.row_lengths(), tf.int32))[0]
+
+
 def indices(mask: tf.Tensor) -> tf.Tensor:
     """Where a vector is true."""
     return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)

@@ -34,7 +34,7 @@ class SentencePiece:
         )
         code_points = tf.where(is_boundary, ord("a"), code_points)
         ids, byte_starts, byte_ends = self._kernel.tokenize_with_offsets(unicode.encode_spans(code_points, *words))
-        owners = tf.cast(ids.value_rowids(), tf.int32)
+        owners = flat.rows_of(ids)
         origins = tf.gather(words.starts, owners)
         firsts = unicode.index_at_byte(code_points, origins, byte_starts.values)
         lasts = tf.maximum(unicode.index_at_byte(code_points, origins, byte_ends.values - 1), firsts)

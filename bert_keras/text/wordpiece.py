@@ -55,7 +55,7 @@ class WordPiece:
         """For each piece: its id, its word, and the index of its first code point."""
         code_points = tf.where(code_points < unicode.END, code_points, ord("."))
         ids, byte_starts, _ = self._kernel.tokenize_with_offsets(unicode.encode_spans(code_points, *words))
-        owners = tf.cast(ids.value_rowids(), tf.int32)
+        owners = flat.rows_of(ids)
         firsts = unicode.index_at_byte(code_points, tf.gather(words.starts, owners), byte_starts.values)
         return ids.values, owners, firsts
 
