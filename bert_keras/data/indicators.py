@@ -53,7 +53,9 @@ def find(
 
 
 def _holds_marks(sample: Sequence[Mapping[Any, Any]], key: Any) -> bool:
-    return all(_spelling(record.get(key)) in ("", *_MARKS) for record in sample)
+    """Most cells are enough, so that a spoiled one is reported, and does not cost its whole label."""
+    cells = [cell for record in sample if (cell := _spelling(record.get(key)))]
+    return sum(cell in _MARKS for cell in cells) >= 0.75 * len(cells)
 
 
 def _spelling(cell: Any) -> str:
