@@ -166,6 +166,7 @@ def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
         ("a.csv", "text,label\nfine,1\nno label,\n", "classification", "a.csv, line 3: the label"),
         ("a.csv", "text,label\nfine,1\none, two,1\n", "classification", "line 3: the row has 3 cells"),
         ("a.csv", 'text,label\n"a, b",1\n"open,0\nnext,1\n', "classification", "line 3: a quoted field"),
+        ("a.csv", "text,kind\na b,,1\nc d,,0\n", "classification", "a.csv: found no label"),
         ("a.csv", "text,x,y\nsome text,1,2\n", "classification", "--label_column"),
         ("a.csv", "text,score\nsome text,high\n", "regression", "line 2.*must be a number"),
         ("a.csv", "text,label\n很好很好,1\n".encode() + b"\xff,0\n", "classification", "line 3.*--encoding"),

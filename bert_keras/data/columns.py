@@ -6,7 +6,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from bert_keras.data.limits import MAX_RECORD_CHARACTERS, too_long
 from bert_keras.errors import InputError, listing, quote
 
+SAMPLE_ROWS = 200  # By which columns are told apart where their names do not settle it.
 _LIST_ITEM = r"""'[^']*'|"[^"]*"|[\d.]+"""
 # Where a task takes two texts, these headers are pairs, though each name alone would be the one text.
 _FIRST_OF_PAIR, _SECOND_OF_PAIR = ("question", "query"), ("sentence", "document", "text")
@@ -70,11 +71,19 @@ def spellings(name: object) -> set[str]:
 
 def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, Any], where: str) -> dict[str, int]:
     """Each field's position among `keys`: the one that the user chose, or else by its usual names."""
+    places: dict[str, list[int]] = {}
+    for index, key in enumerate(keys):
+        for spelling in spellings(key):
+            places.setdefault(spelling, []).append(index)
+
+    def places_of(wanted: Iterable[str]) -> list[int]:
+        return sorted(index for name in wanted for index in places.get(name, ()))
+
     positions: dict[str, int] = {}
     for column in columns:
         if (choice := chosen.get(column.flag or "")) is None:
             continue
-        named = [index for index, key in enumerate(keys) if spellings(key) & spellings(choice)]
+        named = places_of(spellings(choice))
         if str(choice).isdecimal() and 1 <= int(choice) <= len(keys):
             named = [int(choice) - 1]
         if not named:
@@ -84,14 +93,11 @@ def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, A
             )
         positions[column.field] = named[0]
     if not positions.keys() & {"text", "text_pair"} and any(column.field == "text_pair" for column in columns):
-        sides = [
-            [i for i, key in enumerate(keys) if spellings(key) & set(side)]
-            for side in (_FIRST_OF_PAIR, _SECOND_OF_PAIR)
-        ]
+        sides = places_of(_FIRST_OF_PAIR), places_of(_SECOND_OF_PAIR)
         positions |= {"text": sides[0][0], "text_pair": sides[1][0]} if all(sides) else {}
     for column in columns:
         for name in () if column.field in positions else column.names:
-            found = [i for i, key in enumerate(keys) if name in spellings(key) and i not in positions.values()]
+            found = [index for index in places_of([name]) if index not in positions.values()]
             if len(found) > 1:
                 raise InputError(
                     f"{where}: {len(found)} columns are named {quote(name)}. Rename one, or choose by "

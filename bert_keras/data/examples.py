@@ -124,13 +124,7 @@ def _examples(
 ) -> Iterator[Example]:
     wanted = [column for column in columns if labelled is not False or not column.is_target]
     keys: list[Any] | None = None
-    if labelled is not False:
-        sample = list(itertools.islice(records, tables.SAMPLE_ROWS))
-        records = itertools.chain(sample, records)
-        by_name = [record for _, record in sample if isinstance(record, Mapping)]
-        if marks := indicators.find(columns, by_name, chosen, name or "The data"):
-            records = ((w, {**r, **marks.read(r, w)} if isinstance(r, Mapping) else r) for w, r in records)
-            chosen = {**chosen, "label_column": marks.field}
+    records, chosen = indicators.folded(records, wanted, chosen, name or "The data")
     for where, record in records:
         if isinstance(record, str | bytes):
             record = {columns[0].field: record}

@@ -1,9 +1,10 @@
 """Several labels an example, written as a column of zeros and ones for each label."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bert_keras.data.columns import Column, as_text, match, spellings
+from bert_keras.data.columns import SAMPLE_ROWS, Column, as_text, match, spellings
 from bert_keras.errors import InputError, listing, quote
 from bert_keras.reporting import log
 
@@ -50,6 +51,21 @@ def find(
         return None
     log.info("%s: taking %s from the zeros and ones in %s.", where, target.field, listing(marks, 100))
     return Indicators(target.field, marks)
+
+
+def folded(
+    records: Iterator[tuple[str, Any]], columns: Sequence[Column], chosen: Mapping[str, Any], where: str
+) -> tuple[Iterator[tuple[str, Any]], Mapping[str, Any]]:
+    """Dicts with any such columns gathered into one field, and the choice of columns that then holds."""
+    if not any(column.kind == "labels" for column in columns):
+        return records, chosen
+    sample = list(itertools.islice(records, SAMPLE_ROWS))
+    records = itertools.chain(sample, records)
+    marks = find(columns, [record for _, record in sample if isinstance(record, Mapping)], chosen, where)
+    if marks is None:
+        return records, chosen
+    gathered = ((w, {**r, **marks.read(r, w)} if isinstance(r, Mapping) else r) for w, r in records)
+    return gathered, {**chosen, "label_column": marks.field}
 
 
 def _holds_marks(sample: Sequence[Mapping[Any, Any]], key: Any) -> bool:

@@ -8,12 +8,11 @@ from typing import Any
 
 from bert_keras.data import columns as column_rules
 from bert_keras.data import indicators
-from bert_keras.data.columns import Column, as_number
+from bert_keras.data.columns import SAMPLE_ROWS, Column, as_number
 from bert_keras.errors import InputError, listing, quote
 from bert_keras.reporting import log
 
 Row = tuple[str, list[str]]
-SAMPLE_ROWS = 200
 _TITLE_ROWS = 20
 
 
@@ -39,26 +38,12 @@ def read_records(
     if start:
         log.info("%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0]))
     body = sample[start + bool(header) :]
-    keys = header or [f"column {number}" for number in range(1, max(len(cells) for _, cells in body) + 1)]
     reads_labels = may_have_labels or any(column.is_target for column in needed)
     by_name = [dict(zip(header, cells, strict=False)) for _, cells in body if reads_labels and cells != header]
     if marks := indicators.find(columns, by_name, chosen, name):
         columns, needed = ([c for c in group if not c.is_target] for group in (columns, needed))
-    positions = column_rules.match(columns, keys, chosen, name)
-    if not any(column.field in positions for column in columns if not column.is_target):
-        needed = needed or columns[:1]
-    if body and any(column.field not in positions for column in needed):
-        positions = _guess(columns, [cells for _, cells in body], positions)
-    if may_have_labels and not marks:
-        positions = _with_optional_labels(columns, [cells for _, cells in body], positions, chosen, bool(header))
-        unused = [key for index, key in enumerate(keys) if index not in positions.values()]
-        if unused and not any(column.is_target and column.field in positions for column in columns):
-            log.warning("%s is read without labels. If they are in %s, pass --label_column.", name, listing(unused, 4))
-    for column in needed:
-        if column.field not in positions:
-            raise column_rules.missing(column, header or body[0][1], name)
-    taken = ", ".join(f"{field} from {quote(keys[index])}" for field, index in positions.items())
-    log.info("%s: taking %s%s.", name, taken, "" if header else " (there is no header)")
+    sampled = [cells[: len(header) or None] for _, cells in body]
+    positions = _choose_positions(header, sampled, name, columns, chosen, needed, may_have_labels and not marks)
 
     last = max([*positions.values(), *map(header.index, marks.keys if marks else ())], default=0)
     widths = Counter(len(cells) for _, cells in body).most_common(1)
@@ -75,6 +60,35 @@ def read_records(
             )
         record = {field: cells[index] for field, index in positions.items()}
         yield where, record | (marks.read(dict(zip(header, cells, strict=False)), where) if marks else {})
+
+
+def _choose_positions(
+    header: list[str],
+    rows: list[list[str]],
+    name: str,
+    columns: Sequence[Column],
+    chosen: Mapping[str, Any],
+    needed: Sequence[Column],
+    may_have_labels: bool,
+) -> dict[str, int]:
+    """Each field's column: by the user's choice, by its name, or by its cells. Says what it took."""
+    keys = header or [f"column {number}" for number in range(1, max(map(len, rows)) + 1)]
+    positions = column_rules.match(columns, keys, chosen, name)
+    if not any(column.field in positions for column in columns if not column.is_target):
+        needed = needed or columns[:1]
+    if rows and any(column.field not in positions for column in needed):
+        positions = _guess(columns, rows, positions)
+    if may_have_labels:
+        positions = _with_optional_labels(columns, rows, positions, chosen, bool(header))
+        unused = [key for index, key in enumerate(keys) if index not in positions.values()]
+        if unused and not any(column.is_target and column.field in positions for column in columns):
+            log.warning("%s is read without labels. If they are in %s, pass --label_column.", name, listing(unused, 4))
+    for column in needed:
+        if column.field not in positions:
+            raise column_rules.missing(column, header or rows[0], name)
+    taken = ", ".join(f"{field} from {quote(keys[index])}" for field, index in positions.items())
+    log.info("%s: taking %s%s.", name, taken, "" if header else " (there is no header)")
+    return positions
 
 
 def _with_optional_labels(
@@ -119,16 +133,18 @@ def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, list[str]
     for index, cells in enumerate(rows[:_TITLE_ROWS]):
         named = [bool(column_rules.spellings(cell) & known) for cell in cells]
         # A name that comes back further down the column is a value, such as the label "question".
-        recurs = any(n and row[i : i + 1] == [cells[i]] and row != cells for i, n in enumerate(named) for row in rows)
+        others = [row for row in rows if row != cells]
+        recurs = any(n and row[i : i + 1] == [cells[i]] for i, n in enumerate(named) for row in others)
         if sum(named) >= (1 if index == start else 2) and not recurs:
             return index, cells
     first, rest = rows[start], rows[start + 1 :]
+    if any(len(cell) > 30 or as_number(cell) is not None for cell in first):  # Not like names.
+        return start, []
     for index, cell in enumerate(first):
         below = [cells[index].strip() for cells in rest if index < len(cells)]
         are_numbers = len(below) > 1 and all(re.fullmatch(r"[\d.,;| +-]+", value) for value in below)
         are_classes = len(below) >= 10 * len(set(below)) > 0 and cell.strip() not in below
-        is_name_like = all(len(other) <= 30 and as_number(other) is None for other in first)
-        if is_name_like and (are_numbers or are_classes) and not re.fullmatch(r"[\d.,;| +-]+", cell):
+        if (are_numbers or are_classes) and not re.fullmatch(r"[\d.,;| +-]+", cell):
             return start, first
     return start, []
 
@@ -140,11 +156,11 @@ def _guess(columns: Sequence[Column], rows: list[list[str]], positions: dict[str
     free = {i: cells for i, cells in values.items() if i not in positions.values() and any(cells)}
 
     def is_prose(cells: list[str]) -> bool:
-        wordy = sum(bool(re.search(r"[^\W\d]\S* +\S|[^\0-\u2fff]{5}", cell)) for cell in cells)
+        wordy = sum(bool(re.search(r"[^\W\d]\S* +\S|[^\0-\u2fff]{5}", cell[:300])) for cell in cells)
         return wordy > len(cells) / 2 and len(set(cells)) > len(cells) / 4
 
     prose = [index for index, cells in free.items() if is_prose(cells) or width == 1]
-    others = [index for index in free if index not in prose]
+    others = sorted(free.keys() - prose)
     open_columns = [column for column in columns if column.field not in positions and column.flag]
     texts = [column.field for column in open_columns if column.kind == "text"]
     guessed = dict(zip(texts, prose, strict=False)) if len(prose) <= len(texts) and columns[0].field in texts else {}
