@@ -23,7 +23,7 @@ from bert_keras.training.step import SelfScoringModel
 from bert_keras.training.trainer import Phase, Trainer
 
 FROZEN_ENCODER_RATE = 1e-3  # There is nothing to spoil.
-_LARGEST_CONFUSION_TABLE = 50
+_LARGEST_CONFUSION_TABLE, _LARGEST_CONFUSION_PICTURE = 50, 1000  # In labels.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,6 +90,7 @@ class Run:
         self._rate = settings.learning_rate or default_rate
         self._identity = {"task": task.name, "model": checkpoint.source, "lowercase": checkpoint.vocabulary.lowercase}
         self._identity |= settings.identity() | task.settings() | {"learning_rate": self._rate}
+        self._identity["model's fingerprint"] = checkpoint.fingerprint()  # Its folder may be written anew.
 
     def check(self, examples: Sequence[Example]) -> None:
         """A bad label should show now, and not after the first epoch."""
@@ -97,10 +98,12 @@ class Run:
         if labelled := list(filter(pipeline.task.has_labels, examples)):
             pipeline.task.evaluate(labelled, lambda inputs: _stand_in_predictions(pipeline, inputs))
 
-    def claim(self, examples: Sequence[Example], held_out: Sequence[Example], **more: Any) -> None:
+    def claim(
+        self, examples: Sequence[Example], held_out: Sequence[Example], more: dict[str, Any] | None = None
+    ) -> None:
         """Makes the folder this run's, unless it holds another."""
         self.check(held_out)
-        self._identity |= more
+        self._identity |= more or {}
         self.folder.claim(self._identity | {"training data": _digest(examples), "held-out data": _digest(held_out)})
 
     def prepare(self, examples: Sequence[Example], make_units: Any = None) -> Units:
@@ -192,7 +195,7 @@ class _Review:
         board.scalars("validation", scores, step)
         overall = ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if "/" not in name)
         log.info("Epoch %.3g: %s", step / self._epoch_steps, overall)
-        if confusion is not None:
+        if confusion is not None and len(confusion) <= _LARGEST_CONFUSION_PICTURE:
             labels = self._pipeline.task.settings()["labels"]
             shares = confusion / confusion.sum(1, keepdims=True).clip(1)
             board.heatmaps(

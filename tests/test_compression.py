@@ -139,6 +139,14 @@ def test_mistakes_name_their_remedy(toy, with_exits):
         bk.distill(with_exits, with_exits, TEXTS, student_layers=[0, 2])
 
 
+def test_labels_of_no_weight_may_be_anything(with_exits, toy):
+    students = (
+        bk.distill(with_exits, toy, data, label_weight=0, epochs=1, **QUICK)
+        for data in (TEXTS, [{"text": text, "label": "neutral"} for text in TEXTS])
+    )
+    tf.nest.map_structure(np.testing.assert_array_equal, *(student.network.get_weights() for student in students))
+
+
 @pytest.fixture(scope="module")
 def pupil(tmp_path_factory):
     """Narrower than the teacher, and with a vocabulary that has to spell every word out."""

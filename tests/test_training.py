@@ -163,6 +163,18 @@ def test_ctrl_c_saves_and_fine_tuning_resumes_exactly(toy, tmp_path, monkeypatch
     )
 
 
+def test_a_finished_run_is_not_passed_off_as_one_from_new_weights(tmp_path, said):
+    start = toy_pretrainer()
+    start.save_pretrained(tmp_path / "start", toy_tokenizer())
+    for _ in range(2):
+        finetune(tmp_path / "start", tmp_path / "run", epochs=1)
+    assert "has had all its 2 steps" in said.text
+    start.set_weights([weight + 0.01 for weight in start.get_weights()])
+    start.save_pretrained(tmp_path / "start", toy_tokenizer())
+    with pytest.raises(bk.InputError, match="model's fingerprint was"):
+        finetune(tmp_path / "start", tmp_path / "run", epochs=1)
+
+
 def test_the_best_epoch_is_kept(toy):
     examples = EXAMPLES["classification"]
     flipped = [example | {"label": "up" if example["label"] == "down" else "down"} for example in examples]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError
+from bert_keras.fields import check_types
 from bert_keras.reporting import log
 
 # An array is read when it is called for, so that loading never holds the whole file beside the model.
@@ -28,6 +30,7 @@ class Checkpoint:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # and that task's settings.
 
     def __post_init__(self) -> None:
+        check_types(self)
         tokens, rows = len(self.vocabulary.tokens), self.config.vocab_size
         # Some models round their table up to a size that suits an accelerator.
         if rows not in (tokens + -tokens % multiple for multiple in (1, 8, 64, 128)):
@@ -38,6 +41,11 @@ class Checkpoint:
 
     def has(self, part: str) -> bool:
         return any(part_of(name) == part for name in self.weights)
+
+    def fingerprint(self) -> str:
+        """Tells one state of training from another by the biases, which every step moves and which are small."""
+        biases = (self.weights[name]() for name in sorted(self.weights) if name.endswith("/bias"))
+        return hashlib.sha256(b"".join(bias.astype("<f4").tobytes() for bias in biases)).hexdigest()[:12]
 
     def check_plain_bert(self, format_name: str) -> None:
         """For the formats that hold BERT and none of its relatives."""

@@ -1,7 +1,6 @@
 """Distillation: the teacher reads the data once, and the student trains on its notes."""
 
 import dataclasses
-import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -30,16 +29,12 @@ _NOT_INHERITED = {"layer_mix": False, "early_exit": False, "exit_threshold": Non
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistillSettings(finetuning.FinetuneSettings):
-    student_layers: Sequence[int] = ()
+    student_layers: tuple[int, ...] = ()
     temperature: float = 2.0
     label_weight: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
-            object.__setattr__(self, "student_layers", tuple(map(operator.index, self.student_layers)))
-        except TypeError:
-            raise InputError(f"student_layers is {quote(self.student_layers)}. List them, as in [2, 4, 6].") from None
         check_range("temperature", self.temperature, 0.1, 100)
         check_range("label_weight", self.label_weight, 0, 1)
 
@@ -66,11 +61,14 @@ def distill(
     reading, strategy = ReadOptions.taken_from(options), settings.make_strategy()
     student = _with_layers(formats.read(student_name, options.pop("lowercase", None)), settings.student_layers)
     max_length = options.pop("max_length", None)
-    teacher = _load_teacher(formats.read(teacher_name), options)
+    taught_by = formats.read(teacher_name)
+    teacher = _load_teacher(taught_by, options)
     examples = units.read_labelled(teacher.task, data, reading, partly=True)
+    if not settings.label_weight:
+        examples = [_without_labels(teacher.task, example) for example in examples]
     held_out = [] if held_out is None else units.read_labelled(teacher.task, held_out, reading)
     labelled = list(filter(teacher.task.has_labels, examples))
-    log.info("%s of the %s examples have labels.", f"{len(labelled):,}", f"{len(examples):,}")
+    log.info("%s of the %s examples have labels to learn from.", f"{len(labelled):,}", f"{len(examples):,}")
     task = _task_of_student(teacher.task, max_length or min(teacher.task.max_length, student.config.max_length))
     lesson = LESSONS[task.name](task, settings.temperature, settings.label_weight).adapted_to(examples)
     smallest = lesson.smallest_batch * settings.accumulation_steps * strategy.num_replicas_in_sync
@@ -79,7 +77,7 @@ def distill(
     with run_folder.opened(output, is_chief(strategy)) as folder:
         run = finetuning.Run(student, lesson.task, settings, strategy, folder)
         run.check(labelled)  # Before the teacher's long reading.
-        run.claim(examples, held_out, teacher=str(teacher_name))
+        run.claim(examples, held_out, {"teacher": str(teacher_name), "teacher's fingerprint": taught_by.fingerprint()})
         lesson.inherit(teacher.network.head, run.pipeline.network.head)
         take_notes(teacher, lesson, examples)
         with settings.building(strategy):
@@ -110,6 +108,12 @@ def _load_teacher(checkpoint: Checkpoint, settings: dict[str, Any]) -> Pipeline:
     if task.settings().get("exit_threshold"):
         teacher.task = dataclasses.replace(task, exit_threshold=0.0)  # type: ignore[call-arg]
     return teacher
+
+
+def _without_labels(task: Task, example: Example) -> Example:
+    """An embedding's second text counts as a target, but is still a text to learn from."""
+    labels = {column.field for column in task.columns if column.is_target and column.kind != "text"}
+    return Example({field: value for field, value in example.items() if field not in labels}, example.where)
 
 
 def _with_layers(checkpoint: Checkpoint, layers: Sequence[int]) -> Checkpoint:

@@ -59,7 +59,9 @@ class Trainer:
         random_state = [v for v in model.variables if v.name == "seed_generator_state"]
         self._state = [*model.weights, *random_state, *model.optimizer.variables]
         self.step, self.notes = folder.restore(self._state)  # `notes` is the caller's, and is saved too.
-        if self.step:
+        if self.step == self.steps:
+            log.info("%s has had all its %d steps. To train anew, choose a new output folder.", folder.path, self.step)
+        elif self.step:
             log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
 
     def run(self, review: Callable[[int], None], review_every: int) -> None:
