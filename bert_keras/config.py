@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_keras import official_configs
-from bert_keras.errors import InputError, check_choice, check_range, quote
+from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.fields import check_types
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "tanh")
 _MAY_BE_ZERO = ("type_vocab_size", "position_offset")
@@ -34,6 +35,7 @@ class BertConfig:
     pooler_act: str = "tanh"  # DistilBERT's classifier uses "relu".
 
     def __post_init__(self) -> None:
+        check_types(self)
         for field in dataclasses.fields(self):
             name, value = field.name, getattr(self, field.name)
             if field.type is str:
@@ -42,8 +44,6 @@ class BertConfig:
                 check_range(name, value, 0, 0.999)
             elif field.type is int or (name == "embedding_size" and value is not None):
                 check_range(name, value, 0 if name in _MAY_BE_ZERO else 1)
-                if not isinstance(value, int):
-                    raise InputError(f"{name} is {quote(value)}, but must be a whole number. Change it.")
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size is {self.hidden_size}, which {self.num_attention_heads} attention heads "

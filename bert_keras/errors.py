@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import numbers
 from collections.abc import Collection, Iterable
 
 
@@ -30,6 +31,6 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
 
 
 def check_range(what: str, value: float, lowest: float, highest: float = float("inf")) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not lowest <= value <= highest:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not lowest <= value <= highest:
         expected = f"at least {lowest}" if highest == float("inf") else f"from {lowest} to {highest}"
         raise InputError(f"{what} is {quote(value)}, but must be a number {expected}. Change it.")

@@ -161,6 +161,10 @@ def drop_weight(folder):
         (drop_weight, 'lacks the weight "blocks/0/contract/bias"'),
         (lambda f: (f / "model.safetensors").write_bytes((f / "model.safetensors").read_bytes()[:-9]), "cut off"),
         (lambda f: change_config(f, intermediate_size=10**9), "has the shape"),
+        (lambda f: change_config(f, type_vocab_size=10**12), "has the shape"),
+        (lambda f: change_config(f, hidden_size="32"), r': hidden_size is "32", but must be a whole number'),
+        (lambda f: change_config(f, bert_keras={"task": None, "settings": []}), "settings is .* must be a dict"),
+        (lambda f: (f / "tokenizer_config.json").write_text('{"strip_accents": 2}'), "must be true or false"),
         (lambda f: change_config(f, num_hidden_layers=1), "has no place"),
         (lambda f: change_config(f, model_type="gpt2"), "not supported"),
         (lambda f: (f / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"), "vocabulary has 5 tokens"),
@@ -169,8 +173,9 @@ def drop_weight(folder):
 )
 def test_damage_gets_one_clear_message(exported, damage, message):
     damage(exported)
-    with pytest.raises(bk.InputError, match=message):
+    with pytest.raises(bk.InputError, match=message) as caught:
         bk.load(exported)
+    assert str(exported) in str(caught.value)
 
 
 def test_a_zip_entry_may_not_leave_its_folder(tmp_path):

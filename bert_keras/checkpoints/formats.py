@@ -1,11 +1,13 @@
 """Finds a model, recognizes its format, and hands it to that format's reader or writer."""
 
 import atexit
+import contextlib
 import dataclasses
 import os
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,7 +29,8 @@ def read(model: Any, lowercase: bool | None = None) -> Checkpoint:
     if not isinstance(model, str | os.PathLike):
         return kerashub.from_backbone(model)
     folder = _find(model, with_weights=True)
-    checkpoint = _format_of(folder).read(folder, str(model))
+    with _naming(folder, str(model)):
+        checkpoint = _format_of(folder).read(folder, str(model))
     return dataclasses.replace(checkpoint, vocabulary=_cased(checkpoint.vocabulary, str(model), lowercase))
 
 
@@ -36,7 +39,9 @@ def read_vocabulary(model: storage.PathLike, lowercase: bool | None = None) -> V
     if Path(model).is_file() and not zipfile.is_zipfile(model):
         return Vocabulary.from_file(Path(model), lowercase)
     folder = _find(model, with_weights=False)
-    return _cased(_format_of(folder, default=huggingface).read_vocabulary(folder), str(model), lowercase)
+    with _naming(folder, str(model)):
+        vocabulary = _format_of(folder, default=huggingface).read_vocabulary(folder)
+    return _cased(vocabulary, str(model), lowercase)
 
 
 def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
@@ -44,6 +49,18 @@ def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
     with storage.staged(folder) as aside:
         aside.mkdir()
         WRITERS[format_name](checkpoint, aside)
+
+
+@contextlib.contextmanager
+def _naming(folder: Path, source: str) -> Iterator[None]:
+    """A config or a vocabulary that refuses a value does not know which model it came from."""
+    try:
+        with reading(folder):
+            yield
+    except InputError as error:
+        if source in str(error) or str(folder) in str(error):
+            raise
+        raise InputError(f"{source}: {error}") from error
 
 
 def _cased(vocabulary: Vocabulary, source: str, lowercase: bool | None) -> Vocabulary:

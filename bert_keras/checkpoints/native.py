@@ -28,7 +28,6 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
     with reading(folder / MANIFEST):
         fields = read_manifest(folder)["tokenizer"]
-        fields["added"] = tuple(fields["added"])
         if fields["algorithm"] == "wordpiece":
             return Vocabulary(tokens=read_lines(file("vocab.txt")), **fields)
         if fields["algorithm"] == "byte_bpe":

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_keras.errors import InputError, check_choice, listing
+from bert_keras.fields import check_types
 
 _SPECIAL_PATTERN = re.compile(r"\[\w+\]|</?\w+>")
 
@@ -30,6 +31,7 @@ class Vocabulary:
     sentencepiece_model: bytes = dataclasses.field(default=b"", repr=False)
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_choice("tokenizer algorithm", self.algorithm, ("wordpiece", "byte_bpe", "sentencepiece"))
         if missing := [token for token in (*self.special_tokens, *self.added) if token not in self.ids]:
             raise InputError(

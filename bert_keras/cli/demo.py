@@ -60,7 +60,11 @@ def _starting_point(folder: Path) -> dict[str, Any]:
     try:
         formats.read(_TINY)
     except InputError as error:
-        log.warning("%s\nWithout the hub, the demo starts from random weights, so expect poorer answers.", error)
+        log.warning(
+            "%s\nWithout the hub, the demo starts from random weights. Every step still runs, but so few sentences "
+            "cannot teach a language, so expect wrong answers.",
+            error,
+        )
         vocab.run([str(samples.CORPUS), str(samples.TOPICS)], 2000, str(folder / "vocab.txt"))
         return {"config": "bert_tiny", "vocab": str(folder / "vocab.txt")}
     return {"model": _TINY}

@@ -55,6 +55,8 @@ def check_sizes(checkpoint: Checkpoint) -> None:
     _read(checkpoint, f"blocks/{last}/expand/kernel", (config.hidden_size, config.intermediate_size))
     width = config.embedding_size or config.hidden_size
     _read(checkpoint, "embeddings/positions/embeddings", (config.max_position_embeddings, width))
+    if config.type_vocab_size:
+        _read(checkpoint, "embeddings/segments/embeddings", (config.type_vocab_size, width))
 
 
 def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:

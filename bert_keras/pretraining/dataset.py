@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.fields import check_types
 from bert_keras.pretraining import sampling, shards
 from bert_keras.pretraining.preparation import prepare
 from bert_keras.pretraining.shards import Split
@@ -29,6 +30,7 @@ class ExampleSettings:
     sentence_task: str = "next"  # Or "order", as in ALBERT, or "none", as in RoBERTa.
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_range("max_length", self.max_length, 8)
         check_range("mask_rate", self.mask_rate, 0.01, 0.9)
         check_choice("sentence_task", self.sentence_task, ("next", "order", "none"))

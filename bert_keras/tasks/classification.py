@@ -39,7 +39,6 @@ class Classification(SequenceTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "labels", tuple(map(str, self.labels)))
         if not (self.class_weights in (None, "balanced") or isinstance(self.class_weights, dict)):
             raise InputError(f'class_weights is {quote(self.class_weights)}. Use "balanced", or a weight by label.')
         check_range("exit_threshold", self.exit_threshold or 0, 0, 1)

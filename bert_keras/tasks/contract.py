@@ -16,6 +16,7 @@ from bert_keras.config import BertConfig
 from bert_keras.data.columns import Column
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing, quote
+from bert_keras.fields import check_types
 from bert_keras.text import packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
@@ -62,12 +63,10 @@ class Task(abc.ABC):
         cls.name = vars(cls).get("name", cls.__name__)
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_range("max_length", self.max_length, 8)
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, list):  # As JSON gives it.
-                object.__setattr__(self, field.name, tuple(value))
-            elif field.name.startswith("max_") and value is not None:
+            if field.name.startswith("max_") and (value := getattr(self, field.name)) is not None:
                 check_range(field.name, value, 1, 2**20)
 
     @classmethod

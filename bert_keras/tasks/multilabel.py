@@ -37,7 +37,6 @@ class Multilabel(SequenceTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "labels", tuple(map(str, self.labels)))
         check_range("threshold", self.threshold, 0, 1)
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:

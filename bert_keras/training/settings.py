@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from bert_keras import official_configs
 from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.fields import check_types
 
 _POLICIES = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _STRATEGIES = ("default", "mirrored", "multi_worker", "tpu")
@@ -33,6 +34,7 @@ class RunSettings:
     profile: bool = False
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_choice("precision", self.precision, _POLICIES)
         check_choice("strategy", self.strategy, _STRATEGIES)
         check_range("seed", self.seed, 0, 2**32 - 1)
