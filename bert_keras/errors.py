@@ -30,6 +30,11 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"Unknown {what} {quote(value)}.{hint} Choose from {listing(choices, 40)}.")
 
 
+def check_instance(what: str, value: object, kind: type, advice: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{what} is {quote(value)}, but must be a {kind.__name__}. {advice}")
+
+
 def check_range(what: str, value: float, lowest: float, highest: float = float("inf")) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not lowest <= value <= highest:
         expected = f"at least {lowest}" if highest == float("inf") else f"from {lowest} to {highest}"

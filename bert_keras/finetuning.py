@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from bert_keras import storage
+from bert_keras import storage, tasks
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.config import BertConfig
 from bert_keras.data.examples import Example, ReadOptions
-from bert_keras.errors import check_range, listing
+from bert_keras.errors import check_choice, check_range, listing
 from bert_keras.pipeline import Pipeline, task_for_training
 from bert_keras.reporting import log
 from bert_keras.tasks import units
@@ -46,6 +46,7 @@ def finetune(
 ) -> Pipeline:
     settings, options = FinetuneSettings.from_recipe("finetune", options)
     reading, strategy = ReadOptions.taken_from(options), settings.make_strategy()
+    check_spelling(options, task, settings)
     checkpoint = formats.read(model, options.pop("lowercase", None))
     keeps_labels = bool(options.get("labels")) or isinstance(task, Task)
     task = task_for_training(task, checkpoint, options)
@@ -58,6 +59,17 @@ def finetune(
         run.claim(examples, held_out)
         run.train(examples, held_out)
         return run.finish(output)
+
+
+def check_spelling(options: dict[str, Any], task: Any, settings: FinetuneSettings) -> None:
+    """What is left of the options goes to the task, which could not tell that "epoch" is meant to be "epochs"."""
+
+    def names(*kinds: Any) -> list[str]:
+        return [field.name for kind in kinds for field in dataclasses.fields(kind)]
+
+    for name in options:
+        if name not in names(*tasks.TASKS.values()):
+            check_choice("option", name, [*names(settings, ReadOptions, tasks.task_class(task)), "lowercase", "recipe"])
 
 
 def adapted(task: Task, checkpoint: Checkpoint, examples: Sequence[Example], keeps_labels: bool) -> Task:
@@ -87,7 +99,7 @@ class Run:
             loaded = Pipeline.from_checkpoint(checkpoint, task)
         self.pipeline = Pipeline(loaded.tokenizer, loaded.network)  # Its other heads will not fit it any more.
         default_rate = FROZEN_ENCODER_RATE if task.layer_mix else suitable_rate(checkpoint.config)
-        self._rate = settings.learning_rate or default_rate
+        self._rate = settings.rate_or(default_rate)
         self._identity = {"task": task.name, "model": checkpoint.source, "lowercase": checkpoint.vocabulary.lowercase}
         self._identity |= settings.identity() | task.settings() | {"learning_rate": self._rate}
         self._identity["model's fingerprint"] = checkpoint.fingerprint()  # Its folder may be written anew.

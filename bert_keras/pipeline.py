@@ -128,7 +128,7 @@ class Pipeline(predictor.Predictor):
     def dataset(self, data: Any, batch_size: int = 32, seed: int = 0, **options: Any) -> tf.data.Dataset:
         """Batches for `network.fit`, shuffled anew each epoch. `options` are those of `evaluate`."""
         check_range("batch_size", batch_size, 1)
-        examples = units.read_labelled(self.task, data, ReadOptions(**options))
+        examples = units.read_labelled(self.task, data, ReadOptions.of(options))
         # What the data shows, such as pairs or unanswerable questions, also holds for serving.
         self.task = self.task.adapted_to(examples)
         prepared = units.Units(self.task, examples, self.featurize, batch_size, seed)

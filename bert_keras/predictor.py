@@ -46,7 +46,7 @@ class Predictor(abc.ABC):
 
     def stream(self, data: Any, batch_size: int | None = None, **options: Any) -> Iterator[Prediction]:
         """Predictions for a file or an iterable of any size, in order and in flat memory."""
-        examples = units.stream_examples(self.task, data, False, ReadOptions(**options))
+        examples = units.stream_examples(self.task, data, False, ReadOptions.of(options))
         return self._predict_in_order(examples, len(data) if isinstance(data, list) else None, batch_size)
 
     def evaluate(
@@ -57,7 +57,7 @@ class Predictor(abc.ABC):
         `options` are text_column, pair_column, label_column, encoding and separator.
         Batches are sized by their tokens, and `batch_size` only caps them.
         """
-        examples = units.read_labelled(self.task, data, ReadOptions(**options))
+        examples = units.read_labelled(self.task, data, ReadOptions.of(options))
         scores = self.task.evaluate(examples, lambda inputs: self.predict_examples(inputs, batch_size))
         return {
             name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)

@@ -48,13 +48,11 @@ def tflite(
     inputs = _choose_inputs(pipeline, inputs, fixed_length)
     check_choice("quantization", quantize, _LARGEST_ERROR)
     _check_target(path)
-    task = pipeline.task
+    task, reading = pipeline.task, ReadOptions.of(options)
     if data is None:
         examples = [probe for fields in task.forms().values() for probe in verification.probes(pipeline, fields)]
     else:
-        examples = list(
-            itertools.islice(units.stream_examples(task, data, False, ReadOptions(**options)), _COMPARED_EXAMPLES)
-        )
+        examples = list(itertools.islice(units.stream_examples(task, data, False, reading), _COMPARED_EXAMPLES))
         check_range("The number of examples in the data", len(examples), 1)
     if fixed_length:
         pipeline = pipeline.rebuilt(unpadded=False, max_length=fixed_length)  # Delegates need static shapes.

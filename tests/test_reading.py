@@ -9,6 +9,7 @@ import json
 import openpyxl
 import pandas
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from support import shared
@@ -86,6 +87,19 @@ def test_workbooks_and_data_frames_read_the_same(tmp_path):
 )
 def test_chinese_encodings_are_told_apart(tmp_path, encoding, text):
     assert read(written(tmp_path, table([(text, "好")]).encode(encoding))) == [{"text": text, "label": "好"}]
+
+
+def test_a_dataset_of_tensors_reads_as_their_values():
+    dataset = tf.data.Dataset.from_tensor_slices({"text": [t for t, _ in ROWS], "label": [int(n) for _, n in ROWS]})
+    assert read(dataset) == CLEAN
+    assert read(dataset.map(lambda row: row["text"]), labelled=False) == [{"text": text} for text, _ in ROWS]
+    answers = {"text": tf.constant(["信義區"]), "answer_start": tf.constant([3])}
+    (example,) = read(
+        [{"question": "?", "context": tf.constant("臺北在信義區"), "answers": answers}], "question_answering"
+    )
+    assert example["answers"] == [("信義區", 3)]
+    with pytest.raises(bk.InputError, match="must be a single value"):
+        read(dataset.batch(2))
 
 
 def test_decimal_commas(tmp_path):

@@ -1,10 +1,11 @@
-"""Settings as callers really write them."""
+"""Settings and arguments as callers really write them."""
 
 import json
 
 import numpy as np
 import pandas
 import pytest
+from support import EXAMPLES
 
 import bert_keras as bk
 from bert_keras.finetuning import FinetuneSettings
@@ -36,3 +37,31 @@ def test_what_means_the_same_is_the_same_and_suits_json():
 def test_a_setting_of_the_wrong_type_is_named(kind, name, value, expected):
     with pytest.raises(bk.InputError, match=f"{name} is .*, but must be {expected}"):
         kind(**{name: value})
+
+
+def test_a_rate_of_zero_is_not_taken_for_the_default(toy):
+    trained = bk.finetune("classification", toy, EXAMPLES["classification"], learning_rate=0).network.encoder
+    for ours, start in zip(trained.get_weights(), bk.BertEncoder.from_pretrained(toy).get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, start)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda toy: bk.finetune("classification", toy, [], epoch=1), 'Did you mean "epochs"'),
+        (lambda toy: bk.finetune("classification", toy, [], crf=True), 'classification has no setting "crf"'),
+        (lambda toy: bk.finetune("classification", toy, [], class_weights={"up": -1}), 'weight of "up" is -1'),
+        (lambda toy: bk.export.tflite(bk.load(toy), "a.tflite", quantise="int8"), 'Unknown option "quantise"'),
+        (lambda toy: bk.load(toy).evaluate([], label_col="x"), 'Did you mean "label_column"'),
+        (lambda toy: bk.load(toy).evaluate(toy / "vocab.txt", encoding="hex"), 'encoding "hex" is unknown'),
+        (lambda toy: bk.Tokenizer.from_pretrained(toy)(["a", "b"], ["c"]), "2 texts and 1 second texts"),
+        (lambda toy: bk.Tokenizer.from_pretrained(toy)(None), "not a string"),
+        (lambda toy: bk.pretraining_dataset("corpus", toy), "Tokenizer.from_pretrained"),
+        (bk.Tokenizer, "Tokenizer.from_pretrained"),
+        (bk.BertEncoder, "BertEncoder.from_pretrained"),
+        (bk.BertPretrainer, "BertPretrainer.from_pretrained"),
+    ],
+)
+def test_usual_mistakes_in_python_say_what_to_do(toy, mistake, message):
+    with pytest.raises(bk.InputError, match=message):
+        mistake(toy)

@@ -80,7 +80,8 @@ def from_backbone(backbone: Any) -> Checkpoint:
     """A bare backbone has no vocabulary, so the record gets one that knows only the special tokens."""
     if type(backbone).__name__ != "BertBackbone":
         raise InputError(
-            f"The model is a {type(backbone).__name__}. Pass a hub name, a folder, a zip or a KerasHub BertBackbone."
+            f"The model is a {type(backbone).__name__}. Pass a hub name, a folder, a zip or a KerasHub BertBackbone. "
+            "A model in memory becomes a folder with `save` or `save_pretrained`."
         )
     config, weights = _record(backbone.get_config(), {name: v.numpy for name, v in _variables(backbone).items()})
     return Checkpoint("The BertBackbone", config, Vocabulary.placeholder(config.vocab_size), weights)

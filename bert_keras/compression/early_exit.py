@@ -70,6 +70,7 @@ def finetune(
     if settings.strategy == "multi_worker":  # The chief alone would go back to it, and the workers would differ.
         settings = dataclasses.replace(settings, best_epoch=False)
     reading, strategy = ReadOptions.taken_from(options), settings.make_strategy()
+    finetuning.check_spelling(options, task, settings)
     checkpoint = formats.read(model, options.pop("lowercase", None))
     check_range(f"For early exit, the number of blocks in {checkpoint.source}", checkpoint.config.num_hidden_layers, 2)
     threshold = options.pop("exit_threshold", None)
@@ -97,7 +98,7 @@ def finetune(
         run.claim(examples, held_out)
         if labelled:
             run.train(labelled, list(filter(task.has_labels, held_out)))
-        rate = finetuning.FROZEN_ENCODER_RATE if labelled else settings.learning_rate or finetuning.FROZEN_ENCODER_RATE
+        rate = finetuning.FROZEN_ENCODER_RATE if labelled else settings.rate_or(finetuning.FROZEN_ENCODER_RATE)
         log.info("Teaching the exits on %s texts.", f"{len(examples):,}")
         with settings.building(strategy):
             learner = SelfDistillation(run.pipeline.network)

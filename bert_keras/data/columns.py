@@ -120,6 +120,8 @@ def missing(column: Column, keys: Sequence[Any], where: str) -> InputError:
 def as_text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     # Spreadsheets and DataFrames turn 1 into 1.0.
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -160,9 +162,9 @@ def convert(value: Any, column: Column, where: str) -> Any:
         if items is None:
             raise wrong("a list of strings")
         return [convert(item, Column(column.field, ()), where) for item in items]
-    if isinstance(value, dict | list | tuple | set):
+    if isinstance(value, dict | list | tuple | set) or getattr(value, "shape", ()) != ():
         raise wrong("a single value")
-    text = value.decode(errors="replace") if isinstance(value, bytes) else as_text(value)
+    text = as_text(value)
     if len(text) > MAX_RECORD_CHARACTERS:
         raise too_long(where)
     if column.kind == "number":

@@ -15,7 +15,7 @@ from bert_keras.data import columns as column_rules
 from bert_keras.data import conll, delimited, indicators, json_files, spreadsheet, squad, tables
 from bert_keras.data.columns import Column
 from bert_keras.data.text_files import TextFile
-from bert_keras.errors import InputError, quote
+from bert_keras.errors import InputError, check_choice, quote
 from bert_keras.reporting import log
 
 Records = Iterator[tuple[str, Any]]
@@ -39,6 +39,12 @@ class ReadOptions:
     label_column: str | int | None = None
     encoding: str | None = None
     separator: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "ReadOptions":
+        for name in options:
+            check_choice("option", name, [field.name for field in dataclasses.fields(cls)])
+        return cls(**options)
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "ReadOptions":
@@ -66,8 +72,17 @@ def read(source: Any, columns: Sequence[Column], labelled: bool | None, options:
         source = (dict(zip(header, row, strict=True)) for row in cells)
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise InputError(f"The data is a {type(source).__name__}. Pass a file's path, a list of dicts or a DataFrame.")
-    numbered = ((f"Example {number}", record) for number, record in enumerate(source, 1))
+    numbered = ((f"Example {number}", _without_tensors(record)) for number, record in enumerate(source, 1))
     yield from _examples(squad.flatten(numbered), columns, needed, labelled, options.chosen_columns(), None)
+
+
+def _without_tensors(value: Any) -> Any:
+    """A `tf.data.Dataset` yields tensors, and their printed form must never pass for the text."""
+    if isinstance(value, Mapping):
+        return {key: _without_tensors(inner) for key, inner in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_without_tensors, value))
+    return value.numpy() if hasattr(value, "numpy") else value
 
 
 @contextlib.contextmanager

@@ -33,6 +33,7 @@ class TextFile:
             with path.open("rb") as file:
                 self._is_gzip = file.read(2) == b"\x1f\x8b"
             self.encoding = codecs.lookup(encoding).name if encoding else self._detect()
+            "".encode(self.encoding)  # Refuses the codecs that are not for text, such as hex.
         except LookupError:
             raise InputError(
                 f"The encoding {quote(encoding)} is unknown. Try utf-8, gb18030, big5 or cp1252."

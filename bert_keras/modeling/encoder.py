@@ -10,6 +10,7 @@ from bert_keras.checkpoints import formats, kerashub
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
+from bert_keras.errors import check_instance
 from bert_keras.modeling import parts, weights
 from bert_keras.modeling.block import Block
 from bert_keras.modeling.embeddings import Embeddings
@@ -67,6 +68,7 @@ class BertEncoder(keras.Model):
         initializer: Callable[..., tf.Tensor] | None = None,
         **options: Any,
     ) -> None:
+        check_instance("The config", config, BertConfig, "Use BertConfig.from_name or BertEncoder.from_pretrained.")
         initialize = initializer or parts.initializer(config)
         distinct = 1 if config.share_layers else config.num_hidden_layers
         self.config = config

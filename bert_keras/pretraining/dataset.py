@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.errors import InputError, check_choice, check_instance, check_range
 from bert_keras.fields import check_types
 from bert_keras.pretraining import sampling, shards
 from bert_keras.pretraining.preparation import prepare
@@ -137,6 +137,7 @@ def pretraining_dataset(
     One pass is an epoch, and each has fresh pairs and masks: `.repeat()` it to train by steps. `split` is "all",
     "train" or "held_out", whose masks stay fixed. `settings` are max_length, mask_rate, whole_words and sentence_task.
     """
+    check_instance("The tokenizer", tokenizer, Tokenizer, "Make one with Tokenizer.from_pretrained.")
     check_choice("split", split, ("all", "train", "held_out"))
     examples = ExampleSettings.for_model(tokenizer.vocabulary, ExampleSettings.max_length, settings)
     prepared = prepare(corpus, tokenizer, examples.whole_words, layout, encoding)

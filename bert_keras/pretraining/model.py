@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from bert_keras.checkpoints import formats, native
 from bert_keras.checkpoints.record import Checkpoint, Weights
+from bert_keras.errors import check_instance
 from bert_keras.modeling import heads, weights
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.reporting import log
@@ -32,6 +33,7 @@ class BertPretrainer(SelfScoringModel):
     """
 
     def __init__(self, encoder: BertEncoder, **options: Any) -> None:
+        check_instance("The encoder", encoder, BertEncoder, "For a name or a path, use BertPretrainer.from_pretrained.")
         super().__init__(_WEIGHT_KEYS, **options)
         self.encoder = encoder
         self.masked_lm = heads.MaskedLanguageHead(encoder.config)

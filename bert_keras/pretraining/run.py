@@ -80,7 +80,7 @@ def pretrain(corpus: Any, output: storage.PathLike, **options: Any) -> None:
             model = (
                 BertPretrainer.from_checkpoint(start) if start.weights else BertPretrainer(BertEncoder(start.config))
             )
-        trainer = Trainer(model, settings, phases, folder, settings.learning_rate or 0.0)
+        trainer = Trainer(model, settings, phases, folder, settings.rate_or(0.0))
         trainer.board.hyperparameters(identity)
         scored = evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, fixed.examples_per_epoch)) if held_out else []
         monitor = Monitor(model, start.vocabulary, trainer.board, scored, fixed(0))

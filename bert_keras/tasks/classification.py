@@ -41,6 +41,8 @@ class Classification(SequenceTask):
         super().__post_init__()
         if not (self.class_weights in (None, "balanced") or isinstance(self.class_weights, dict)):
             raise InputError(f'class_weights is {quote(self.class_weights)}. Use "balanced", or a weight by label.')
+        for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
+            check_range(f"The class weight of {quote(label)}", weight, 0)
         check_range("exit_threshold", self.exit_threshold or 0, 0, 1)
         if self.exit_threshold and not self.early_exit:
             raise InputError(

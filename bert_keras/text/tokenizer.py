@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.errors import InputError, check_range
+from bert_keras.errors import InputError, check_instance, check_range
 from bert_keras.storage import PathLike
 from bert_keras.text import characters, flat, packing, trie, unicode
 from bert_keras.text.byte_bpe import ByteBpe
@@ -42,6 +42,7 @@ class Tokenizer:
     """BERT's tokenizer, made of TensorFlow ops: it runs eagerly, in tf.data and inside a SavedModel."""
 
     def __init__(self, vocabulary: Vocabulary, splitter: Splitter | None = None) -> None:
+        check_instance("The vocabulary", vocabulary, Vocabulary, "For a name or a path, use Tokenizer.from_pretrained.")
         self.vocabulary = vocabulary
         self.splitter: Splitter = splitter or _SPLITTERS[vocabulary.algorithm](vocabulary)
         self._normalizer = _normalizer_of(vocabulary)
@@ -64,7 +65,12 @@ class Tokenizer:
         What does not fit in `max_length` is cut by BERT's rule; `tokenize` tells how long a text is.
         """
         check_range("max_length", max_length, 5)
-        texts = [self.split(unicode.decode_strings(to_strings(t))) for t in (text, text_pair) if t is not None]
+        sides = [to_strings(text), *([] if text_pair is None else [to_strings(text_pair)])]
+        if not sides[0].shape.is_compatible_with(sides[-1].shape):
+            raise InputError(
+                f"There are {sides[0].shape[0]} texts and {sides[-1].shape[0]} second texts. Give each text one."
+            )
+        texts = [self.split(unicode.decode_strings(side)) for side in sides]
         rows = packing.truncate(self.vocabulary, texts, max_length)
         return packing.encoder_inputs(rows, max_length if pad else None, self.vocabulary)
 
@@ -181,7 +187,7 @@ def to_strings(texts: Any) -> tf.Tensor:
     """string[batch]. A lone surrogate, which UTF-8 cannot hold, becomes one U+FFFD, so offsets still hold."""
     if tf.is_tensor(texts):
         return tf.reshape(texts, [-1])
-    texts = [texts] if isinstance(texts, str | bytes) else list(texts)
+    texts = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
     for index, text in enumerate(texts):
         if not isinstance(text, str | bytes):
             raise InputError(f"Text {index + 1} is a {type(text).__name__}, not a string. Convert it or leave it out.")

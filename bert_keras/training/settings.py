@@ -53,6 +53,9 @@ class RunSettings:
         ours = {field.name: merged.pop(field.name) for field in dataclasses.fields(cls) if field.name in merged}
         return cls(**ours), merged
 
+    def rate_or(self, default: float) -> float:
+        return default if self.learning_rate is None else self.learning_rate
+
     def identity(self) -> dict[str, Any]:
         """The settings that decide the result."""
         free = ("accumulation_steps", "strategy", "checkpoint_every", "profile")

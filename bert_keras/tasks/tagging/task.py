@@ -252,10 +252,10 @@ def _entities_from_spans(example: Example) -> list[Entity]:
             else span
         )
         match values:
-            case [int() as start, int() as end, str() as label] if (
+            case [int() | np.integer() as start, int() | np.integer() as end, str() as label] if (
                 0 <= start < end <= len(text) and text[start:end].strip()
             ):
-                covered = text[start:end]
+                start, end, covered = int(start), int(end), text[start:end]
                 entities.append(Entity(end - len(covered.lstrip()), start + len(covered.rstrip()), label))
             case _:
                 raise InputError(
