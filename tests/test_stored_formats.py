@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import keras
+import numpy as np
 import pytest
 from support import FIXTURES
 
@@ -32,6 +34,14 @@ print(encoder(inputs)["sequence_output"].numpy()[0].mean(0).tolist())
 """
     printed = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout
     assert json.loads(printed) == pytest.approx(EXPECTED["embedding"], abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "output"), [("pretrainer", "nsp_logits"), ("tagger", "transitions")])
+def test_a_keras_file_with_heads_and_an_optimizer(name, output):
+    model = keras.saving.load_model(STORED / f"{name}.keras")
+    inputs = bk.Tokenizer.from_pretrained(STORED / "model")("ada lives") | {"masked_positions": np.array([[1]])}
+    assert np.ravel(model(inputs)[output]).tolist() == pytest.approx(EXPECTED[name], abs=1e-5)
+    assert model.optimizer.iterations.numpy() == 2
 
 
 def test_a_prepared_corpus():

@@ -96,6 +96,8 @@ def test_plain_fit_pretrains_logs_and_saves(corpus, tmp_path):
         data, validation_data=data, epochs=3, verbose=0, callbacks=[keras.callbacks.TensorBoard(tmp_path / "logs")]
     ).history
     assert history["val_mlm_loss"][-1] < history["val_mlm_loss"][0] < history["mlm_loss"][0]
+    loss, mlm_loss, _, nsp_loss, _ = model.evaluate(data, verbose=0)
+    assert loss == pytest.approx(mlm_loss + nsp_loss)
     model.save_pretrained(tmp_path / "model", toy_tokenizer())
     model.save(tmp_path / "model.keras")
     inputs, _ = next(iter(data))
@@ -104,6 +106,35 @@ def test_plain_fit_pretrains_logs_and_saves(corpus, tmp_path):
         keras.saving.load_model(tmp_path / "model.keras"),
     ):
         tf.nest.map_structure(np.testing.assert_array_equal, loaded(inputs), model(inputs))
+
+
+def test_a_keras_file_trains_on_as_if_it_had_never_been_saved(batch, tmp_path):
+    model = toy_pretrainer()
+    model.compile(bk.create_optimizer(1e-2, 10, bias_correction=False), accumulation_steps=2)
+    model.train_on_batch(*batch)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert loaded.accumulation_steps == 2
+    for each in (model, loaded):
+        each.train_on_batch(*batch)
+    tf.nest.map_structure(np.testing.assert_array_equal, loaded.get_weights(), model.get_weights())
+
+
+def test_keras_callbacks_keep_the_best_epoch_of_a_task(toy, tmp_path):
+    pipeline = bk.Pipeline.create("classification", toy, labels=["up", "down"])
+    network, data = pipeline.network, pipeline.dataset(EXAMPLES["classification"], batch_size=3)
+    network.encoder.trainable = False
+    network.compile(optimizer := bk.create_optimizer(1e-2, 10))
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True)
+    stop = keras.callbacks.EarlyStopping("val_accuracy", mode="max", patience=3)
+    losses = network.fit(data, validation_data=data, epochs=3, verbose=0, callbacks=[best, stop]).history["val_loss"]
+    loss, _ = keras.saving.load_model(tmp_path / "best.keras").evaluate(data, verbose=0)
+    assert loss == pytest.approx(min(losses), abs=1e-5)
+
+    network.encoder.trainable = True
+    network.compile(optimizer)
+    with pytest.raises(bk.InputError, match="compile with a new one"):
+        network.fit(data, verbose=0)
 
 
 def test_a_run_with_two_phases_logs_everything(toy, corpus, tmp_path):

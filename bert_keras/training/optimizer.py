@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bert_keras.errors import check_range
+from bert_keras.errors import InputError, check_range, listing
 from bert_keras.training.step import across_replicas
 
 
@@ -90,6 +90,11 @@ class BertAdamW(keras.optimizers.Optimizer):
         powers = [beta**step if self.bias_correction else 0.0 for beta in (self.beta_1, self.beta_2)]
         epsilon = self.epsilon * tf.sqrt(1 - powers[1])  # The kernel adds it before correcting.
         slots = {id(target): index for index, target in enumerate(self.targets)}
+        if strangers := [variable.path for variable in variables if id(variable) not in slots]:
+            raise InputError(
+                f"This optimizer was built for other weights than {listing(strangers, 2)}. "
+                "After unfreezing layers, or for another model, compile with a new one."
+            )
         for gradient, variable in zip(gradients, variables, strict=True):
             # Each replica updates its own copy, all with the same gradient.
             weight, mean, square = (

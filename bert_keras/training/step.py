@@ -36,9 +36,23 @@ class SelfScoringModel(keras.Model):
         self.accumulation_steps = accumulation_steps
         super().compile(optimizer=optimizer, **options)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        # Under float16, the optimizer that has the state is Keras's wrapper around the one that was given.
+        optimizer = keras.saving.serialize_keras_object(self.optimizer)
+        return super().get_compile_config() | {"optimizer": optimizer, "accumulation_steps": self.accumulation_steps}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Without this, Keras leaves the optimizer and its state out of a model that has its own `compile`."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer:
+            self.optimizer.build(self.trainable_weights)
+
     @property
     def metrics(self) -> list[keras.Metric]:
-        return list(self.means)
+        """The loss comes first, as Keras's `evaluate` has it."""
+        return [_TotalLoss(self.means), *(mean for mean in self.means if mean.name != "loss")]
 
     @property
     def distribute_strategy(self) -> Any:
@@ -108,8 +122,20 @@ class SelfScoringModel(keras.Model):
     def _report(self, measures: dict[str, tuple[tf.Tensor, tf.Tensor]]) -> Tensors:
         for mean in self.means:
             mean.update_state(*measures[mean.name])
-        results = {mean.name: mean.result() for mean in self.means}
-        return results | {"loss": total_loss(results)}
+        return {metric.name: metric.result() for metric in self.metrics}
+
+
+class _TotalLoss(keras.Metric):
+    def __init__(self, means: list[keras.Metric]) -> None:
+        super().__init__(name="loss")
+        self.means = means
+
+    def result(self) -> tf.Tensor:
+        return total_loss({mean.name: mean.result() for mean in self.means})
+
+    def reset_state(self) -> None:
+        for mean in self.means:
+            mean.reset_state()
 
 
 class _WorkersForKeras:
