@@ -120,7 +120,7 @@ def read_json(path: Path, expected: type = dict) -> Any:
     try:
         value = json.loads(path.read_bytes())
     except FileNotFoundError:
-        raise InputError(f"{path} is missing. Copy or download the whole folder again.") from None
+        raise InputError(f"{path} is missing. Check the path, or copy the whole folder again.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). Mend it, or get it again.") from None
     if not isinstance(value, expected):

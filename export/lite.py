@@ -54,7 +54,7 @@ def tflite(
     else:
         examples = list(itertools.islice(units.stream_examples(task, data, False, reading), _COMPARED_EXAMPLES))
         check_range("The number of examples in the data", len(examples), 1)
-    if fixed_length:
+    if fixed_length is not None:
         pipeline = pipeline.rebuilt(unpadded=False, max_length=fixed_length)  # Delegates need static shapes.
 
     log.info("Converting to TFLite.")

@@ -40,6 +40,8 @@ DATA = [  # The file's name, its task (None for a corpus) and its content.
     ("a.jsonl", "multiple_choice", {"text": "a", "choices": ["b", "c"], "label": 1}),
     ("a.jsonl", "fill_mask", {"text": "a [MASK]", "label": ["b"]}),
     ("a.json", "embedding", [{"text": "a", "text_pair": "b", "label": 0.5}] * 2),
+    ("a.json", "classification", {"text": {"0": "a", "1": "b"}, "label": {"0": 0, "1": 1}}),
+    ("a.json", "classification", {"columns": ["text", "label"], "index": [0], "data": [["a", 0]]}),
     ("a.json", "multilabel", {"version": 1, "data": [{"text": "a", "labels": ["x", 2]}]}),
     ("a.json", "question_answering", {"data": [{"paragraphs": [{"context": "Ada left", "qas": [QUESTION]}]}]}),
     ("a.txt", None, ' = Title = \n\n Dr. Ada left. "Why?" he said .\n = = Part = = \n More text\n'),

@@ -106,6 +106,9 @@ def test_a_mistake_is_one_message_and_status_2(toy):
         ("predict", "needs --model"),
         ("predict --model ./nowhere a", "no folder or file"),
         ("predict --model {toy} --task taging a", 'Did you mean "tagging"'),
+        ("predict --model {toy} -5°C", "put -- before it"),
+        ("predict --model {toy} --task question_answering a", '"question": ..., "context": ...'),
+        ("export --model {toy} --format tflite --fixed_length 0 --output a.tflite", "at least 8"),
         ("predict --model {toy} --crf a", 'no setting "crf"'),
         ("predict --model {toy} --max-length 9999 a", "from 8 to 512"),
         ("predict --model {toy} --max-length many a", "See --help"),
@@ -114,6 +117,21 @@ def test_a_mistake_is_one_message_and_status_2(toy):
 def test_usual_mistakes_say_what_to_do(toy, arguments, message):
     with pytest.raises(bk.InputError, match=message):
         main.run(arguments.format(toy=toy).split())
+
+
+def test_likely_slips_are_said_aloud(toy, corpus, tmp_path, capsys, said):
+    run(capsys, "predict", "--model", toy, corpus)
+    assert "pass it with --data" in said.text
+    (config := tmp_path / "config.json").write_text('{"num_layers": 1}')
+    with pytest.raises(bk.InputError, match="no folder or file"):
+        run(capsys, "pretrain", "--corpus", corpus, "--config", config, "--vocab", "./none", "--steps=1", "--output=a")
+    assert '"num_layers" are passed over' in said.text
+
+
+def test_the_version_and_a_table_on_stdin(toy):
+    assert re.fullmatch(r"bert-keras \d[\w.]+\n", cli("--version").stdout)
+    result = cli("tokenize", "--model", toy, "--data", "-", input="id,text\n1,ada\n")
+    assert json.loads(result.stdout)["tokens"] == ["ada"]
 
 
 def test_the_readmes_code_runs(tmp_path, monkeypatch, capsys):

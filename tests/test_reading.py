@@ -63,6 +63,9 @@ SAVED_AS = {
     "wrapped.json": json.dumps({"data": CLEAN[:2], "version": 1}) + json.dumps({"data": CLEAN[2:]}),
     "headerless.csv": table(header=None),
     "zipped.csv.gz": gzip.compress(table().encode()),
+    "by_column.json": pandas.DataFrame(CLEAN).to_json(),
+    "split.json": pandas.DataFrame(CLEAN).to_json(orient="split"),
+    "table.json": pandas.DataFrame(CLEAN).to_json(orient="table"),
     "lines.jsonl": "\n".join(map(json.dumps, CLEAN)) + "\n\n",
     "array.json": json.dumps([row | {"label": int(row["label"])} for row in CLEAN], indent=2),
 }
@@ -200,6 +203,12 @@ def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
 def test_a_bad_file_names_its_line_and_the_cause(tmp_path, name, content, task, message):
     with pytest.raises(bk.InputError, match=message):
         read(written(tmp_path, content, name), task)
+
+
+def test_a_zipped_table_is_not_called_a_damaged_workbook(tmp_path):
+    pandas.DataFrame(CLEAN).to_csv(tmp_path / "data.csv.zip")
+    with pytest.raises(bk.InputError, match="Unpack it"):
+        read(tmp_path / "data.csv.zip")
 
 
 def test_a_record_past_the_limit_is_refused(tmp_path):

@@ -118,6 +118,10 @@ def parse(arguments: Sequence[str], names: Sequence[str]) -> tuple[dict[str, Any
     try:
         rest = values(["bert-keras", *map(_respell, arguments[:end])])[1:]
     except flags.UnrecognizedFlagError as error:
+        if not re.fullmatch(r"[A-Za-z][\w-]*", error.flagname):
+            raise InputError(
+                f"{quote(error.flagvalue)} begins as a flag does. If it is a text, put -- before it, after all flags."
+            ) from None
         check_choice("flag", f"--{error.flagname}", [f"--{name}" for name in names])
         raise
     except flags.Error as error:
@@ -167,6 +171,7 @@ def _layers(value: str) -> list[int]:
 
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "data": lambda path: "/dev/stdin" if path == "-" else path,
     "labels": _labels,
     "class_weights": _class_weights,
     "layers": _layers,

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import importlib
+import importlib.metadata
 import logging
 import os
 import signal
@@ -46,10 +47,13 @@ def run(arguments: list[str]) -> None:
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_overview())
         return
+    if arguments == ["--version"]:
+        print("bert-keras", importlib.metadata.version("bert-keras"))
+        return
     name, *rest = arguments
     check_choice("command", name, COMMANDS)
     command = _command(name)
-    if {"-h", "--help"} & set(rest[: rest.index("--")] if "--" in rest else rest):
+    if {"-h", "-help", "--help"} & set(rest[: rest.index("--")] if "--" in rest else rest):
         print(_help(name, command))
         return
     options, texts = flags.parse(rest, (*command.REQUIRED, *command.OPTIONAL, "verbose"))

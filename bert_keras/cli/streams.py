@@ -1,18 +1,22 @@
 """Where a command's texts come from, and how its results leave."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bert_keras.errors import InputError
+from bert_keras.errors import InputError, quote
+from bert_keras.reporting import log
 
 
 def source(texts: list[str], data: str | None) -> Any:
     """The arguments, the file, or else stdin: a text, or a JSON object of fields, on each line."""
     if texts and data:
         raise InputError("Both texts and --data are given. Pass one or the other.")
+    if len(texts) == 1 and os.path.isfile(texts[0]):  # noqa: PTH113  Path raises on a long text.
+        log.warning("%s is taken as a text. To read the file of that name, pass it with --data.", quote(texts[0]))
     return data or map(_parse, texts or _stdin_lines())
 
 

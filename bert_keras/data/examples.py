@@ -142,6 +142,9 @@ def _examples(
     records, chosen = indicators.folded(records, wanted, chosen, name or "The data")
     for where, record in records:
         if isinstance(record, str | bytes):
+            if len(needed) > 1:
+                form = ", ".join(f'"{column.field}": ...' for column in needed)
+                raise InputError(f"{where} is one text, and this task needs more. Give a dict or JSON: {{{form}}}.")
             record = {columns[0].field: record}
         elif isinstance(record, tuple) and len(record) <= len(columns):
             record = {column.field: value for column, value in zip(columns, record, strict=False)}

@@ -106,7 +106,19 @@ def read_records(file: TextFile) -> Iterator[tuple[str, Any]]:
 
 
 def _unwrapped(where: str, record: Any) -> Iterator[tuple[str, Any]]:
-    """SQuAD's articles, from a wrapper that was read whole since its start did not show it to be one."""
-    data = record.get("data") if isinstance(record, dict) else None
-    is_wrapper = isinstance(data, list) and data and all(isinstance(a, dict) and "paragraphs" in a for a in data)
-    return ((where, article) for article in (data if is_wrapper and data else [record]))
+    """The record, or those within it if it is a whole table, which its start did not show."""
+    fields = record if isinstance(record, dict) else {}
+    data, values = fields.get("data"), list(fields.values())
+    if data and _all_are(dict, data) and ("schema" in fields or all("paragraphs" in article for article in data)):
+        rows = iter(data)  # SQuAD's articles, or pandas's to_json(orient="table").
+    elif _all_are(str, fields.get("columns")) and _all_are(list, data):  # orient="split"
+        rows = (dict(zip(fields["columns"], row, strict=False)) for row in fields["data"])
+    elif _all_are(dict, values) and any(values) and all(value.keys() == values[0].keys() for value in values):
+        rows = ({name: column[index] for name, column in fields.items()} for index in values[0])  # orient="columns"
+    else:
+        return iter([(where, record)])
+    return ((f"{where}, record {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _all_are(kind: type, items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(item, kind) for item in items)

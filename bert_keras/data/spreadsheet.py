@@ -15,7 +15,10 @@ def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
     import openpyxl
 
     with reading(path), path.open("rb") as file:
-        if (size := sum(e.file_size for e in zipfile.ZipFile(file).infolist())) > MAX_UNZIPPED_SHEET_BYTES:
+        archive = zipfile.ZipFile(file)
+        if not any(entry.startswith("xl/") for entry in archive.namelist()):
+            raise InputError(f"{path} is a zip, but no xlsx workbook. Unpack it, or save it as xlsx or CSV.")
+        if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_UNZIPPED_SHEET_BYTES:
             raise InputError(f"{path} unpacks to {size:,} bytes, and the limit is 1 GiB. Save it as CSV.")
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
         for sheet in sheets:

@@ -8,7 +8,7 @@ from bert_keras import official_configs, storage
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.config import BertConfig
-from bert_keras.errors import InputError, check_range
+from bert_keras.errors import InputError, check_range, listing
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.pretraining import evaluation
 from bert_keras.pretraining.dataset import HELD_OUT_SHARE, Batches, ExampleSettings
@@ -99,8 +99,7 @@ def _starting_point(model: str | None, config: str | None, vocab: str | None, lo
         return formats.read(model, lowercase)
     if model is not None or config is None:
         raise InputError("Pass either --model, to continue a checkpoint, or --config and maybe --vocab, to start anew.")
-    is_file = Path(config).suffix == ".json"
-    shape = BertConfig.from_dict(storage.read_json(Path(config))) if is_file else BertConfig.from_name(config)
+    shape = _read_config(Path(config)) if Path(config).suffix == ".json" else BertConfig.from_name(config)
     if vocab is None:
         vocab = official_configs.vocabulary_of_size(shape.vocab_size)
         if vocab is None:
@@ -108,3 +107,12 @@ def _starting_point(model: str | None, config: str | None, vocab: str | None, lo
         log.info("Taking the vocabulary of %s. Pass --vocab for another.", vocab)
     vocabulary = formats.read_vocabulary(vocab, lowercase)
     return Checkpoint(config, dataclasses.replace(shape, vocab_size=len(vocabulary.tokens)), vocabulary, {})
+
+
+def _read_config(path: Path) -> BertConfig:
+    """No weights come with it, so nothing else would show that a field is misspelt."""
+    fields = storage.read_json(path)
+    config = BertConfig.from_dict(fields)
+    if unknown := sorted(fields.keys() - config.to_dict().keys()):
+        log.warning("%s: %s are passed over. The fields are %s.", path, listing(unknown), listing(config.to_dict(), 20))
+    return config

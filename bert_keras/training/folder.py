@@ -76,7 +76,7 @@ class RunFolder:
 def opened(output: storage.PathLike | None, is_chief: bool) -> Iterator[RunFolder]:
     """Holds the folder for this run alone. With no `output`, it is a temporary one."""
     with contextlib.ExitStack() as stack:
-        path = Path(output or stack.enter_context(tempfile.TemporaryDirectory())).expanduser()
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()) if output is None else output).expanduser()
         if is_chief:
             storage.check_ours(path, native.RUN_MARKER)
             stack.enter_context(storage.locked(path))
