@@ -9,6 +9,7 @@ from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.fields import check_types
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "tanh")
+MAX_LAYERS = 1000  # Their names are listed before any weight could show that a config is wrong.
 _MAY_BE_ZERO = ("type_vocab_size", "position_offset")
 
 
@@ -44,6 +45,7 @@ class BertConfig:
                 check_range(name, value, 0, 0.999)
             elif field.type is int or (name == "embedding_size" and value is not None):
                 check_range(name, value, 0 if name in _MAY_BE_ZERO else 1)
+        check_range("num_hidden_layers", self.num_hidden_layers, 1, MAX_LAYERS)
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size is {self.hidden_size}, which {self.num_attention_heads} attention heads "

@@ -162,6 +162,7 @@ def drop_weight(folder):
         (lambda f: (f / "model.safetensors").write_bytes((f / "model.safetensors").read_bytes()[:-9]), "cut off"),
         (lambda f: change_config(f, intermediate_size=10**9), "has the shape"),
         (lambda f: change_config(f, type_vocab_size=10**12), "has the shape"),
+        (lambda f: change_config(f, num_hidden_layers=10**12), "from 1 to 1000"),
         (lambda f: change_config(f, hidden_size="32"), r': hidden_size is "32", but must be a whole number'),
         (lambda f: change_config(f, bert_keras={"task": None, "settings": []}), "settings is .* must be a dict"),
         (lambda f: (f / "tokenizer_config.json").write_text('{"strip_accents": 2}'), "must be true or false"),

@@ -163,7 +163,7 @@ def test_a_column_for_each_label_reads_as_lists_of_labels(tmp_path):
         assert read(source, "multilabel", labelled=False) == [{"text": "a"}, {"text": "b"}]
         with pytest.raises(bk.InputError, match=r'"votes" is "?7'):
             read(source, "multilabel", label_column="rude,votes")
-    partly = written(tmp_path, "text,x,y\na,,1\nb,,\n")
+    partly = written(tmp_path, "text,x,y\na,,1.0E+00\nb,,\n")
     assert read(partly, "multilabel", labelled=None) == [{"text": "a", "labels": ["y"]}, {"text": "b"}]
     with pytest.raises(bk.InputError, match='line 3: "x" is "n/a"'):
         read(written(tmp_path, "text,x,y,z\na,1,0,0\nb,n/a,1,0\nc,0,1,1\nd,0,0,1\n"), "multilabel")

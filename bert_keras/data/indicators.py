@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bert_keras.data.columns import SAMPLE_ROWS, Column, as_text, match, spellings
+from bert_keras.data.columns import SAMPLE_ROWS, Column, as_number, as_text, match, spellings
 from bert_keras.errors import InputError, listing, quote
 from bert_keras.reporting import log
 
-_MARKS = {"1": True, "1.0": True, "1,0": True, "true": True, "0": False, "0.0": False, "0,0": False, "false": False}
+_MARKS = {"1": True, "true": True, "0": False, "false": False}
 _NEVER_A_LABEL = {"", "id", "idx", "index", "unnamed:_0", "label", "labels"}
 
 
@@ -75,4 +75,5 @@ def _holds_marks(sample: Sequence[Mapping[Any, Any]], key: Any) -> bool:
 
 
 def _spelling(cell: Any) -> str:
-    return as_text(cell).strip().lower()
+    text = as_text(cell).strip().lower()
+    return str(int(number)) if text not in _MARKS and (number := as_number(text)) in (0, 1) else text
