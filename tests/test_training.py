@@ -248,3 +248,10 @@ def test_bad_input_is_refused_before_training(toy, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(bk.InputError, match="not overwritten"):
         finetune(toy, tmp_path)
+
+
+def test_a_folder_takes_one_run_at_a_time(toy, tmp_path):
+    with folder.opened(tmp_path, is_chief=True), pytest.raises(bk.InputError, match="in use by another run"):
+        finetune(toy, tmp_path)
+    with folder.opened(tmp_path, is_chief=True) as run:
+        assert run.path == tmp_path
