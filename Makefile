@@ -10,6 +10,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-slow: .venv/installed-for-tests
+	if command -v npm >/dev/null; then npm install --silent --no-package-lock --prefix tests/javascript; fi
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 lint: .venv/installed-for-tests

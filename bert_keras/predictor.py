@@ -158,18 +158,20 @@ def input_tensors(task: Task, fields: Sequence[str], inputs: Sequence[dict[str, 
     return {f: (items if is_list(task, f) else to_strings)([example[f] for example in inputs]) for f in fields}
 
 
+def join_lines(task: Task, items: tf.Tensor) -> tf.Tensor:
+    """string[batch, items] -> string[batch], with one item a line."""
+    items = tf.strings.substr(items, 0, max_bytes(task) + 1)
+    is_filler = tf.cumsum(tf.strings.length(items), axis=1, reverse=True) < 1
+    breaks = tf.where(is_filler | tf.equal(tf.range(tf.shape(items)[1]), 0), "", "\n")
+    return tf.strings.reduce_join(breaks + tf.strings.regex_replace(items, "\n", " "), axis=1)
+
+
 def decode_inputs(task: Task, strings: dict[str, tf.Tensor]) -> dict[str, unicode.Text]:
     """String tensors to code points, in the order of the task's form. A list becomes one item a line."""
-    texts = {}
-    for field in task.fields_of(strings):
-        values = strings[field]
-        if values.shape.rank == 2:
-            values = tf.strings.substr(values, 0, max_bytes(task) + 1)
-            is_filler = tf.cumsum(tf.strings.length(values), axis=1, reverse=True) < 1
-            breaks = tf.where(is_filler | tf.equal(tf.range(tf.shape(values)[1]), 0), "", "\n")
-            values = tf.strings.reduce_join(breaks + tf.strings.regex_replace(values, "\n", " "), axis=1)
-        texts[field] = unicode.decode_strings(values, max_bytes(task))
-    return texts
+    lines = {
+        f: join_lines(task, strings[f]) if strings[f].shape.rank == 2 else strings[f] for f in task.fields_of(strings)
+    }
+    return {field: unicode.decode_strings(values, max_bytes(task)) for field, values in lines.items()}
 
 
 def split_rows(answers: Mapping[str, Any]) -> list[Arrays]:

@@ -3,6 +3,7 @@
 python grpc_client.py localhost:8500 MODEL_NAME "Some text" "More text"
 """
 
+import json
 import sys
 
 import grpc
@@ -10,8 +11,10 @@ import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 address, name, *texts = sys.argv[1:]
-request = predict_pb2.PredictRequest(model_spec={"name": name}, inputs={"text": tf.make_tensor_proto(texts)})
+request = predict_pb2.PredictRequest(
+    model_spec={"name": name, "signature_name": "json"}, inputs={"text": tf.make_tensor_proto(texts)}
+)
 with grpc.insecure_channel(address) as channel:
     outputs = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=30).outputs
-for label, score in zip(tf.make_ndarray(outputs["label"]), tf.make_ndarray(outputs["score"]), strict=True):
-    print(label.decode(), score)
+for prediction in map(json.loads, outputs["json"].string_val):
+    print(prediction["label"], prediction["score"])

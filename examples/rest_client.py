@@ -8,7 +8,7 @@ import sys
 import urllib.request
 
 address, name, *texts = sys.argv[1:]
-body = json.dumps({"instances": [{"text": text} for text in texts]}).encode()
+body = json.dumps({"signature_name": "json", "instances": [{"text": text} for text in texts]}).encode()
 with urllib.request.urlopen(f"http://{address}/v1/models/{name}:predict", body, timeout=30) as response:
-    for prediction in json.load(response)["predictions"]:
+    for prediction in map(json.loads, json.load(response)["predictions"]):
         print(prediction["label"], prediction["score"])

@@ -96,6 +96,12 @@ class LiteModel(_Exported):
                     if sum(entry.file_size for entry in archive.infolist()) < _DESCRIPTION_LIMIT:
                         archive.extractall(folder)
             self._how = self._describe(Path(folder), task, path)["tflite"]
+        if self._how["inputs"] == "mediapipe":
+            raise InputError(
+                f"{path} is for MediaPipe, whose tokenizer is its own, so its answers cannot be had here. "
+                "Pass the model folder, or a file exported with --format tflite."
+            )
+        self._max_bytes = self._how.get("max_bytes")
         self._runners = {
             name: self._interpreter.get_signature_runner(name) for name in self._interpreter.get_signature_list()
         }
@@ -107,7 +113,17 @@ class LiteModel(_Exported):
             features = self.task.featurize(self._tokenizer, texts)
             return predictor.split_rows(finish(self.task.decode(self._run_rows(features), features), features))
         runner = self._runners[self._signature_names[fields]]
-        return [predictor.split_rows(runner(**{f: _utf8(example[f]) for f in fields}))[0] for example in inputs]
+        return [predictor.split_rows(runner(**{f: self._input(example[f]) for f in fields}))[0] for example in inputs]
+
+    def fits(self, example: dict[str, Any]) -> bool:
+        """Whether each field leaves room for a zero, in a file whose inputs have a fixed size."""
+        return not self._max_bytes or all(
+            len(_utf8(example[f])) < self._max_bytes for f in self.task.fields_of(example)
+        )
+
+    def _input(self, value: str | list[str]) -> np.ndarray:
+        utf8 = _utf8(value)[: self._max_bytes]
+        return np.pad(utf8, (0, self._max_bytes - len(utf8))) if self._max_bytes else utf8
 
     def _run_rows(self, features: Tensors) -> Tensors:
         rows = {

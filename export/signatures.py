@@ -1,13 +1,14 @@
 """The functions that a SavedModel serves. Each answers any request, so none can fail a server's batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from bert_keras import predictor
+from bert_keras.export import json_answers
 from bert_keras.pipeline import Pipeline, finish
-from bert_keras.tasks.contract import Span, Tensors
+from bert_keras.tasks.contract import Span, Task, Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.unicode import Text
 
@@ -30,17 +31,68 @@ def module_of(pipeline: Pipeline) -> tf.Module:
 
 
 def serving_signatures(pipeline: Pipeline) -> dict[str, Any]:
-    task = pipeline.task
-    signatures = {
-        name: trace(lambda strings: _answer_text(pipeline, strings), predictor.input_specs(task, fields))
-        for name, fields in task.forms().items()
-    }
+    task, signatures = pipeline.task, {}
+    for name, fields in task.forms().items():
+        signatures[name], signatures[json_name(name)] = _text_signatures(pipeline, fields)
     text = {"text": tf.TensorSpec([None], tf.string, "text")}
     signatures["token_ids"] = trace(lambda ids: _with_names(pipeline, answer_ids(pipeline, ids)), ID_SPECS)
     signatures["tokenize"] = trace(lambda strings: _tokenize(pipeline, strings["text"]), text)
     for name in task.large_outputs():
         signatures[name] = trace(lambda strings, name=name: _per_token(pipeline, strings["text"], name), text)  # type: ignore[misc]
     return signatures
+
+
+def json_name(form: str) -> str:
+    return "json" if form == "serving_default" else f"json_{form}"
+
+
+def _text_signatures(pipeline: Pipeline, fields: Sequence[str]) -> tuple[Any, Any]:
+    """One form's signature of tensors, and its signature of JSON. They share one graph, which takes lists as lines."""
+    task = pipeline.task
+    lists = [field for field in fields if predictor.is_list(task, field)]
+    specs = {field: tf.TensorSpec([None], tf.string, field) for field in fields}
+    answer_lines = trace(lambda strings: _answer_text(pipeline, strings), specs)
+
+    def as_tensors(strings: Tensors) -> Tensors:
+        answer = answer_lines(**strings | {field: predictor.join_lines(task, strings[field]) for field in lists})
+        # The parts of a request that the server has split must come back equally wide, whatever they held.
+        for name in _outputs_by_item(task, answer) if lists else ():
+            answer[name] = _as_wide_as(answer[name], strings[lists[0]])
+        return answer
+
+    def as_json(strings: Tensors) -> Tensors:
+        answer = answer_lines(
+            **strings | {field: tf.strings.regex_replace(strings[field], "\n+$", "") for field in lists}
+        )
+        return {"json": json_answers.encode(answer, task.list_lengths())}
+
+    return trace(as_tensors, predictor.input_specs(task, fields)), trace(as_json, specs)
+
+
+def _outputs_by_item(task: Task, answer: Tensors) -> list[str]:
+    """The outputs with an entry for each item of a list, such as a tag for each word."""
+    return [name for name in task.list_lengths() if name in answer and answer[name].shape[1:].as_list() == [None]]
+
+
+def _as_wide_as(values: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+    width = tf.shape(items)[1]
+    return tf.pad(values, [[0, 0], [0, width]], constant_values=padding_of(values))[:, :width]
+
+
+def padding_of(values: tf.Tensor) -> Any:
+    """What fills a list up past its last item: no name, no score, or no id."""
+    return "" if values.dtype == tf.string else 0.0 if values.dtype.is_floating else -1
+
+
+def may_be_split(task: Task, signatures: dict[str, Any]) -> bool:
+    """Whether every output's width follows from the request's shape. That of a user's own task may not."""
+    for name, signature in signatures.items():
+        outputs = signature.structured_outputs
+        has_list = any(predictor.is_list(task, field) for field in task.forms().get(name, ()))
+        open_widths = {output for output, values in outputs.items() if not values.shape[1:].is_fully_defined()}
+        if open_widths - set(_outputs_by_item(task, outputs) if has_list else ()):
+            return False
+    return True
 
 
 def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:

@@ -1,18 +1,22 @@
 """Inputs with which an export is tried before it is published, and how its answers are compared."""
 
+import contextlib
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from bert_keras import predictor
 from bert_keras.errors import InputError
 from bert_keras.pipeline import Pipeline
 from bert_keras.tasks.contract import Arrays, Tensors
+from bert_keras.training.settings import has_accelerator
 
 _TEXTS = (
     "Ada Lovelace wrote the first program in London in 1843.",
@@ -39,6 +43,13 @@ def probes(pipeline: Pipeline, fields: Sequence[str]) -> list[dict[str, Any]]:
     return inputs
 
 
+@contextlib.contextmanager
+def on_cpu(pipeline: Pipeline) -> Iterator[Pipeline]:
+    """The pipeline to compare an export with. A GPU multiplies in TF32, which errs by more than the tolerance."""
+    with tf.device("/CPU:0"):
+        yield pipeline.rebuilt() if has_accelerator() else pipeline
+
+
 def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, Arrays]:
     payload = {
         name: {field: values.numpy().tolist() for field, values in inputs.items()} for name, inputs in requests.items()
@@ -49,6 +60,7 @@ def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, A
         input=json.dumps(payload, default=bytes.decode),
         capture_output=True,
         text=True,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},  # This process holds the memory of every GPU.
     )
     if result.returncode:
         reason = (result.stderr.strip().splitlines() or [f"exit status {result.returncode}"])[-1]
@@ -68,9 +80,11 @@ def compare(ours: Sequence[Arrays], theirs: Sequence[Arrays], ignored: tuple[str
         for name, values in expected.items():
             if name.startswith(ignored):
                 continue
-            other = np.asarray(actual[name])
+            other = np.asarray(actual[name], values.dtype if values.dtype.kind == "f" else None)  # None is NaN.
             if values.ndim and other.ndim:  # An output as wide as its batch's input may differ in padding.
                 values, other = values[: len(other)], other[: len(values)]
+            if not values.size:
+                continue
             if values.dtype.kind == "f":
                 errors.append(float(np.abs(values - other).max(initial=0) / max(np.abs(values).max(initial=0), 1)))
             else:

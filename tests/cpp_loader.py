@@ -1,4 +1,4 @@
-"""Run as a script: answers JSON requests through the C++ SavedModel loader, which is what TF Serving uses.
+"""Run as a script: answers a JSON request a line through the C++ SavedModel loader, which is what TF Serving uses.
 
 It never imports TensorFlow's Python package, and loads only the text ops that it is given.
 """
@@ -42,15 +42,14 @@ def checked(name, *arguments):
     return result
 
 
-def to_tensor(values):
-    array = np.array(values, object)
-    is_text = isinstance(array.flat[0], str)
+def to_tensor(feed):
+    array, is_text = np.array(feed["values"], object).reshape(feed["shape"]), feed["is_text"]
     size = array.size * (STRING_BYTES if is_text else 4)
     tensor = call(
         "AllocateTensor", STRING if is_text else 3, (c_int64 * array.ndim)(*array.shape), array.ndim, c_size_t(size)
     )
     data = call("TensorData", tensor)
-    if not is_text:
+    if not is_text and size:
         ctypes.memmove(data, array.astype(np.int32).tobytes(), size)
     for index, text in enumerate(array.flat if is_text else ()):
         slot = c_void_p(data.value + index * STRING_BYTES)
@@ -65,14 +64,14 @@ def from_tensor(tensor):
     ]
     data, dtype = call("TensorData", tensor), call("TensorType", tensor, returns=ctypes.c_int)
     if dtype != STRING:
-        raw = ctypes.string_at(data, call("TensorByteSize", tensor, returns=c_size_t))
-        return np.frombuffer(raw, DTYPES[dtype]).reshape(shape).tolist()
+        raw = ctypes.string_at(data, call("TensorByteSize", tensor, returns=c_size_t)) if data else b""
+        return {"values": np.frombuffer(raw, DTYPES[dtype]).tolist(), "shape": shape}
     slots = (c_void_p(data.value + index * STRING_BYTES) for index in range(np.prod(shape)))
     texts = [
         ctypes.string_at(call("StringGetDataPointer", s), call("StringGetSize", s, returns=c_size_t)).decode()
         for s in slots
     ]
-    return np.array(texts, object).reshape(shape).tolist()
+    return {"values": texts, "shape": shape}
 
 
 def main(folder, text_ops):
@@ -97,8 +96,7 @@ def main(folder, text_ops):
             )
         )
 
-    responses = {}
-    for signature, request in json.load(sys.stdin).items():
+    for request in map(json.loads, sys.stdin):
         feeds, fetches = request["feeds"], request["fetches"]
         inputs, outputs = ((c_void_p * len(feeds))(*map(to_tensor, feeds.values())), (c_void_p * len(fetches))())
         checked(
@@ -115,11 +113,9 @@ def main(folder, text_ops):
             0,
             None,
         )
-        responses[signature] = {
-            name: from_tensor(c_void_p(tensor)) for name, tensor in zip(fetches, outputs, strict=True)
-        }
-    assert "tensorflow" not in sys.modules
-    print(json.dumps(responses, allow_nan=False))
+        response = {name: from_tensor(c_void_p(tensor)) for name, tensor in zip(fetches, outputs, strict=True)}
+        assert "tensorflow" not in sys.modules
+        print(json.dumps(response, allow_nan=False), flush=True)
 
 
 if __name__ == "__main__":

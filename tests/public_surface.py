@@ -9,7 +9,10 @@ CALLS = {
         "corpus, tokenizer, *, batch_size=32, seed=0, split='all', layout='auto', encoding=None, **settings"
     ),
     "export.saved_model": "pipeline, output",
-    "export.tflite": "pipeline, output, *, quantize='none', inputs=None, fixed_length=None, data=None, **options",
+    "export.tflite": (
+        "pipeline, output, *, quantize='none', inputs=None, fixed_length=None, max_bytes=None, data=None, **options"
+    ),
+    "export.mediapipe": "pipeline, output, *, quantize='none', fixed_length=None, data=None, **options",
     "export.checkpoint": "pipeline, output, format='huggingface'",
     "BertConfig.from_name": "name, **changes",
     "BertEncoder.__init__": (
@@ -60,7 +63,7 @@ FLAGS = {
         {_OF_A_TASK}""",
     "predict": f"model data batch_size {_OF_A_TASK}",
     "tokenize": "model data lowercase text_column encoding separator",
-    "export": f"model format output quantize inputs fixed_length data {_OF_A_TASK}",
+    "export": f"model format output quantize inputs fixed_length max_bytes data {_OF_A_TASK}",
 }
 
 # By task: the inputs of each signature that takes raw text, and the outputs that they share.

@@ -160,14 +160,14 @@ def test_a_fixed_length_file_has_static_shapes(toy, tmp_path):
 
 
 def test_a_tflite_file_that_disagrees_is_refused(small, topics, tmp_path, monkeypatch):
-    convert, weight = lite._convert, small.network.head.dense.kernel
+    convert, weight = lite.convert, small.network.head.dense.kernel
 
     def convert_and_change(*arguments):
         model = convert(*arguments)
         weight.assign(-weight)
         return model
 
-    monkeypatch.setattr(lite, "_convert", convert_and_change)
+    monkeypatch.setattr(lite, "convert", convert_and_change)
     with pytest.raises(bk.InputError, match="was not written"):
         bk.export.tflite(small, tmp_path / "model.tflite", inputs="ids", data=EXAMPLES["classification"])
     assert not list(tmp_path.iterdir())
@@ -175,21 +175,20 @@ def test_a_tflite_file_that_disagrees_is_refused(small, topics, tmp_path, monkey
 
 def test_the_client_examples_against_stand_in_servers(topics, served, capsys):
     model = tf.saved_model.load(str(served / "1"))
-    answer = model.signatures["serving_default"]
 
     class Rest(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            instances = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["instances"]
-            outputs = answer(text=tf.constant([instance["text"] for instance in instances]))
-            rows = [
-                {name: values.numpy().tolist()[i] for name, values in outputs.items()} for i in range(len(instances))
-            ]
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            texts = tf.constant([instance["text"] for instance in request["instances"]])
+            (output,) = model.signatures[request["signature_name"]](text=texts).values()
+            rows = output.numpy().tolist()  # The server leaves out the name of a lone output.
             self.send_response(200 if self.path == "/v1/models/topics:predict" else 404)
             self.end_headers()
             self.wfile.write(json.dumps({"predictions": rows}, default=bytes.decode).encode())
 
     class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer):
         def Predict(self, request, context):
+            answer = model.signatures[request.model_spec.signature_name]
             outputs = answer(text=tf.constant(tf.make_ndarray(request.inputs["text"])))
             return predict_pb2.PredictResponse(
                 outputs={name: tf.make_tensor_proto(v.numpy()) for name, v in outputs.items()}

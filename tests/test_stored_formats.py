@@ -4,11 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from support import FIXTURES
+from support import EXAMPLES, FIXTURES, assert_close
 
 import bert_keras as bk
 from bert_keras.pretraining import shards
@@ -16,6 +18,18 @@ from bert_keras.pretraining.run import pretrain
 
 STORED = FIXTURES / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+TEXTS = ["ada lives in paris", "good film"]
+
+
+@pytest.fixture
+def unzipped(tmp_path, monkeypatch):
+    """Runs that were stopped at step 2 of 4, exports and .keras files. Gives what the release answered to TEXTS."""
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile(STORED / "runs_and_exports.zip") as archive:
+        archive.extractall()
+    return json.loads((tmp_path / "expected.json").read_text())
 
 
 def test_a_model_folder():
@@ -58,6 +72,41 @@ def test_a_training_checkpoint_resumes(tmp_path, monkeypatch, said):
     pretrain("corpus.txt", "run", model="model", **EXPECTED["settings"])
     assert "at step 3 of 6" in said.text
     assert bk.load("run").predict("ada lives")["embedding"] == pytest.approx(EXPECTED["embedding_after_run"], abs=1e-3)
+
+
+@pytest.mark.parametrize("run", ["finetune", "early_exit", "distill"])
+def test_a_stopped_run_ends_as_the_release_would_have_ended_it(unzipped, run, said):
+    options = {"output": run, "epochs": 4, "batch_size": 4, "learning_rate": 0.01, "checkpoint_every": 1}
+    if run == "finetune":
+        model = bk.finetune("tagging", "two_blocks", EXAMPLES["tagging"], EXAMPLES["tagging"], crf=True, **options)
+    elif run == "early_exit":
+        data = EXAMPLES["classification"]
+        model = bk.finetune("classification", "two_blocks", data, early_exit=True, exit_threshold=1, **options)
+    else:
+        data = EXAMPLES["embedding"]
+        model = bk.distill("two_blocks", "two_blocks", data, task="embedding", student_layers=[1], **options)
+    assert "at step 2 of 4" in said.text
+    assert_close(model.predict(TEXTS), unzipped[run], 1e-3)
+
+
+@pytest.mark.parametrize("name", ["serving", "tagger.tflite"])
+def test_an_export(unzipped, name):
+    assert_close(bk.load(name).predict(TEXTS), unzipped["exports"])
+
+
+@pytest.mark.parametrize("name", ["early_exit.keras", "own_model.keras"])
+def test_a_keras_file_with_early_exits_or_of_a_users_own_model(unzipped, name):
+    logits = keras.saving.load_model(name)(bk.Tokenizer.from_pretrained("two_blocks")(TEXTS))["logits"]
+    assert_close(logits.numpy().tolist(), unzipped[name])
+
+
+def test_exporting_beside_a_released_version_repairs_its_batching(unzipped, said):
+    config = Path("serving/batching.config")
+    assert "pad_variable_length_inputs: true" in config.read_text()
+    bk.export.saved_model(bk.load("two_blocks"), "serving")
+    assert "Repaired" in said.text
+    assert "pad_" not in config.read_text()
+    assert "splitting" not in config.read_text()  # The released tagger's `tags` have no fixed width.
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

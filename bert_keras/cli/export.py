@@ -9,7 +9,8 @@ from bert_keras.errors import InputError, check_choice
 
 EXAMPLE = "bert-keras export --model runs/mine --format saved_model --output serving/mine"
 REQUIRED = ("model", "format", "output")
-_FOR_TFLITE = ("quantize", "inputs", "fixed_length", "data", *flags.READING)
+_FOR_MEDIAPIPE = ("quantize", "fixed_length", "data", *flags.READING)
+_FOR_TFLITE = ("inputs", "max_bytes", *_FOR_MEDIAPIPE)
 OPTIONAL = ("task", *_FOR_TFLITE, *flags.TASK_SETTINGS)
 
 
@@ -17,14 +18,19 @@ def run(format: str, output: str, **options: Any) -> None:
     from bert_keras import api, export
     from bert_keras.checkpoints.formats import WRITERS
 
-    check_choice("format", format, ("saved_model", "tflite", *WRITERS))
+    check_choice("format", format, ("saved_model", "tflite", "mediapipe", *WRITERS))
     for_tflite = flags.take(options, _FOR_TFLITE)
-    if format != "tflite" and for_tflite not in ({}, {"quantize": "none"}):
-        raise InputError(f"--{next(iter(for_tflite))} is for --format tflite alone. Leave it out.")
+    taken = {"tflite": _FOR_TFLITE, "mediapipe": _FOR_MEDIAPIPE}.get(format, ())
+    if unused := [
+        name for name, value in for_tflite.items() if name not in taken and (name, value) != ("quantize", "none")
+    ]:
+        raise InputError(f"--{unused[0]} is for --format tflite, not {format}. Leave it out.")
     pipeline = api.load(**options)
     with contextlib.redirect_stdout(sys.stderr):
         if format == "tflite":
             written = export.tflite(pipeline, output, **for_tflite)
+        elif format == "mediapipe":
+            written = export.mediapipe(pipeline, output, **for_tflite)
         elif format == "saved_model":
             written = export.saved_model(pipeline, output)
         else:

@@ -41,7 +41,7 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "bias_correction": (_SWITCH, "--nobias_correction gives Google's form of Adam."),
     "seed": (_INTEGER, "Default: 0."),
     "precision": (_TEXT, "float32, float16 or bfloat16."),
-    "strategy": (_TEXT, "default, mirrored, multi_worker (from TF_CONFIG) or tpu."),
+    "strategy": (_TEXT, "default, mirrored or multi_worker (from TF_CONFIG). TPUs are not supported."),
     "checkpoint_every": (_INTEGER, "Steps between checkpoints. Default: 1000."),
     "profile": (_SWITCH, "Record five steps for TensorBoard's profiler."),
     "epochs": (_NUMBER, "Default: 3."),
@@ -91,10 +91,11 @@ FLAGS: dict[str, tuple[Callable[..., Any], str]] = {
     "max_masks": (_INTEGER, "The cap on masks a text. Default: 32."),
     # Results
     "per_label": (_SWITCH, "Also give each label's precision, recall and F1."),
-    "format": (_TEXT, "saved_model, tflite, huggingface, tf1 or kerashub."),
+    "format": (_TEXT, "saved_model, tflite, mediapipe, huggingface, tf1 or kerashub."),
     "quantize": (_TEXT, "For TFLite: none, int8 or float16."),
     "inputs": (_TEXT, "For TFLite: text or ids."),
-    "fixed_length": (_INTEGER, "For TFLite with ids: one static length, as GPU and NPU delegates need."),
+    "fixed_length": (_INTEGER, "For TFLite: static inputs and outputs, and this many tokens a row."),
+    "max_bytes": (_INTEGER, "For TFLite with --inputs text --fixed_length N: the size of a text. Default: 16 N."),
 }
 
 

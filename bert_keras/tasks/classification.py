@@ -35,6 +35,7 @@ class Classification(SequenceTask):
     main_metric: ClassVar[str] = "accuracy"
     measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
     set_by_data: ClassVar[tuple[str, ...]] = ("class_weights", "early_exit", "exit_threshold")
+    vector_output: ClassVar[str | None] = "scores"
     runners_up: ClassVar[tuple[str, ...]] = ("exit_layer",)
 
     def __post_init__(self) -> None:

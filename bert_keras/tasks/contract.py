@@ -56,6 +56,7 @@ class Task(abc.ABC):
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
     runners_up: ClassVar[tuple[str, ...]] = ()  # How the outputs begin whose order rounding may well change.
+    vector_output: ClassVar[str | None] = None  # The output of floats that is the whole answer, if one is.
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
 
@@ -162,6 +163,10 @@ class Task(abc.ABC):
 
     def span_outputs(self) -> dict[str, Span]:
         """For each output of text: where it lies in the input."""
+        return {}
+
+    def list_lengths(self) -> dict[str, str]:
+        """For each output that is a padded list: the output that counts its real items."""
         return {}
 
     def decode_rows(self, outputs: Tensors, features: Tensors) -> Tensors:

@@ -31,6 +31,7 @@ class Embedding(SequenceTask):
     head_name: ClassVar[str] = "pooling"
     columns: ClassVar[tuple[Column, ...]] = (TEXT, dataclasses.replace(PAIR, required=True, is_target=True), SCORE)
     main_metric: ClassVar[str] = "spearman"
+    vector_output: ClassVar[str | None] = "embedding"
     reads: ClassVar[str] = "all"
 
     def __post_init__(self) -> None:

@@ -100,6 +100,9 @@ class FillMask(Task):
     def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
         return {"mask_token": ("mask_token_id", vocabulary.readable_tokens)}
 
+    def list_lengths(self) -> dict[str, str]:
+        return dict.fromkeys(("mask_token", "mask_token_id", "mask_score"), "num_masks")
+
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         masks = zip(answer["mask_token_id"][: answer["num_masks"]], answer["mask_score"].tolist(), strict=False)
         names = vocabulary.readable_tokens

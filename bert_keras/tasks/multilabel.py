@@ -34,6 +34,7 @@ class Multilabel(SequenceTask):
     name: ClassVar[str] = "multilabel"
     columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, _LABELS)
     main_metric: ClassVar[str] = "f1"
+    vector_output: ClassVar[str | None] = "scores"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,6 +84,9 @@ class Multilabel(SequenceTask):
 
     def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
         return {"labels": ("label_ids", self.labels)}
+
+    def list_lengths(self) -> dict[str, str]:
+        return dict.fromkeys(("labels", "label_ids"), "num_labels")
 
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         return {

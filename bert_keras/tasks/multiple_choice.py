@@ -77,7 +77,8 @@ class MultipleChoice(Task):
         rows = packing.truncate(
             tokenizer.vocabulary, [texts.select(examples), tokenizer.split(choices)], self.max_length
         )
-        return packing.regroup(rows, examples, tf.size(texts.counts))
+        # An empty list still gets a row, so that no tensor is empty.
+        return packing.regroup(rows, examples, tf.size(texts.counts)) | {"has_choices": inputs["choices"].lengths() > 0}
 
     def head(self, config: BertConfig) -> keras.Layer:
         return LinearHead(config, 1)
@@ -92,12 +93,17 @@ class MultipleChoice(Task):
         counts = packing.rows_per_example(features)
         rows, is_choice = flat.grid(counts, tf.maximum(tf.reduce_max(counts), 1))
         scores = tf.nn.softmax(tf.where(is_choice, flat.take(tf.reshape(outputs["logits"], [-1]), rows), _NO_CHOICE))
+        has_choices = features["has_choices"]
+        scores *= flat.column(tf.cast(has_choices, tf.float32))
         return {
-            "choice": tf.argmax(scores, 1, tf.int32),
+            "choice": tf.where(has_choices, tf.argmax(scores, 1, tf.int32), -1),
             "score": tf.reduce_max(scores, 1),
             "scores": scores,
-            "num_choices": counts,
+            "num_choices": tf.where(has_choices, counts, 0),
         }
+
+    def list_lengths(self) -> dict[str, str]:
+        return {"scores": "num_choices"}
 
     def decode_rows(self, outputs: Tensors, features: Tensors) -> Tensors:
         return outputs

@@ -72,7 +72,7 @@ def index_at_byte(code_points: tf.Tensor, origins: tf.Tensor, byte_offsets: tf.T
     return tf.searchsorted(offsets, tf.gather(offsets, origins) + tf.cast(byte_offsets, tf.int32), "right") - 1
 
 
-def decode_bytes(utf8: tf.Tensor, max_bytes: int) -> tuple[Text, tf.Tensor]:
+def decode_bytes(utf8: tf.Tensor, max_bytes: int | tf.Tensor) -> tuple[Text, tf.Tensor]:
     """`decode_strings` for one text as uint8[n], in TFLite's builtin ops. Also each character's byte offset."""
     padded = tf.concat([tf.cast(utf8, tf.int32), [0, 0, 0, 0]], 0)
     size = tf.minimum(tf.size(padded) - 4, max_bytes)

@@ -15,7 +15,7 @@ from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.fields import check_types
 
 _POLICIES = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
-_STRATEGIES = ("default", "mirrored", "multi_worker", "tpu")
+_STRATEGIES = ("default", "mirrored", "multi_worker")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,11 @@ class RunSettings:
     def __post_init__(self) -> None:
         check_types(self)
         check_choice("precision", self.precision, _POLICIES)
+        if self.strategy == "tpu":
+            raise InputError(
+                "The strategy tpu is not supported: batches come from a Python generator, which a TPU's host cannot "
+                "run. Use GPUs, with mirrored or multi_worker."
+            )
         check_choice("strategy", self.strategy, _STRATEGIES)
         check_range("seed", self.seed, 0, 2**32 - 1)
         check_range("warmup", self.warmup, 0, 1)
@@ -65,9 +70,7 @@ class RunSettings:
         """Call this before any other TensorFlow work: workers can only find each other at the start."""
         if self.strategy == "mirrored":
             return tf.distribute.MirroredStrategy()
-        if self.strategy == "multi_worker":
-            return _multi_worker()
-        return _tpu() if self.strategy == "tpu" else tf.distribute.get_strategy()
+        return _multi_worker() if self.strategy == "multi_worker" else tf.distribute.get_strategy()
 
     @contextlib.contextmanager
     def building(self, strategy: tf.distribute.Strategy) -> Iterator[None]:
@@ -92,7 +95,7 @@ def dtype_policy(name: str) -> Iterator[None]:
 
 def has_accelerator() -> bool:
     """Accelerators run XLA, which compiles once for each shape, so they get rows of one fixed length."""
-    return any(tf.config.list_physical_devices(kind) for kind in ("GPU", "TPU"))
+    return bool(tf.config.list_physical_devices("GPU"))
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
@@ -114,13 +117,3 @@ def _multi_worker() -> tf.distribute.Strategy:
             '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}.'
         ) from None
     return tf.distribute.MultiWorkerMirroredStrategy()
-
-
-def _tpu() -> tf.distribute.Strategy:
-    try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(os.environ.get("TPU_NAME", "local"))
-        tf.config.experimental_connect_to_cluster(resolver)
-        tf.tpu.experimental.initialize_tpu_system(resolver)
-    except (tf.errors.OpError, ValueError, RuntimeError) as error:
-        raise InputError("--strategy tpu found no TPU. Run on a TPU VM, or set TPU_NAME.") from error
-    return tf.distribute.TPUStrategy(resolver)

@@ -189,6 +189,9 @@ class QuestionAnswering(Task):
             "candidate_answer": Span("context", "candidate_start", "candidate_end"),
         }
 
+    def list_lengths(self) -> dict[str, str]:
+        return {f"candidate_{field}": "num_candidates" for field in ("answer", "start", "end", "score")}
+
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         def span(start: int, end: int, score: float) -> Prediction:
             return {

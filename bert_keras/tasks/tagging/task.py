@@ -35,7 +35,7 @@ from bert_keras.tasks.contract import (
 )
 from bert_keras.tasks.tagging import decoding, scheme
 from bert_keras.tasks.tagging.scheme import Entity, Scheme
-from bert_keras.text import packing
+from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
 from bert_keras.training.step import cross_entropy
@@ -205,13 +205,20 @@ class Tagging(Task):
         else:
             tags = tf.argmax(logits, -1, tf.int32)
         answer = decoding.group(tags, logits, words, self.scheme, self.max_entities)
-        return answer | ({"tag_ids": tf.where(words.is_real, tags, -1)[:, :-1]} if "wants_tags" in features else {})
+        if "wants_tags" in features:
+            answer["tag_ids"] = tf.where(words.is_real, tags, -1)[:, :-1]
+            answer["num_tags"] = tf.reduce_sum(flat.integers(words.is_real), 1)
+        return answer
 
     def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
         return {"entity_label": ("entity_label_id", self.scheme.labels), "tags": ("tag_ids", self.labels)}
 
     def span_outputs(self) -> dict[str, Span]:
         return {"entity_text": Span("text", "entity_start", "entity_end")}
+
+    def list_lengths(self) -> dict[str, str]:
+        fields = ("text", "label", "label_id", "start", "end", "score")
+        return {f"entity_{field}": "num_entities" for field in fields} | dict.fromkeys(("tags", "tag_ids"), "num_tags")
 
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         """For `words`, offsets are into the words joined by spaces."""
