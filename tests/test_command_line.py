@@ -150,7 +150,9 @@ def test_the_wheel_holds_every_file(tmp_path):
         ROOT,
         source,
         symlinks=True,
-        ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "runs", "serving", "*demo", "node_modules"),
+        ignore=shutil.ignore_patterns(
+            ".*", "build", "*.egg-info", "__pycache__", "runs", "serving", "*demo", "node_modules"
+        ),
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source],
