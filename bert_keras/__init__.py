@@ -1,41 +1,12 @@
 """BERT for TensorFlow and Keras 3, from raw text to a served model."""
 
-import importlib
-from typing import Any
+import lazy_loader
 
-from bert_keras.cpu_settings import prefer_fast_settings
-from bert_keras.registration import register_with_keras
+from bert_keras.system.cpu_settings import prefer_fast_settings
+from bert_keras.system.keras_registry import register_with_keras
 
-# Names load on first use, so that `bert-keras --help` does not wait for TensorFlow.
-_HOMES = {
-    "BertConfig": "config",
-    "BertEncoder": "modeling.encoder",
-    "BertPretrainer": "pretraining.model",
-    "Column": "data.columns",
-    "InputError": "errors",
-    "Pipeline": "pipeline",
-    "Task": "tasks.contract",
-    "Tokenizer": "text.tokenizer",
-    "create_optimizer": "training.optimizer",
-    "distill": "api",
-    "finetune": "api",
-    "load": "api",
-    "pretraining_dataset": "pretraining.dataset",
-}
-__all__ = [*_HOMES, "export"]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "export":
-        return importlib.import_module(f"{__name__}.export")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
-
+# The names in __init__.pyi load on first use, so that `bert-keras --help` does not wait for TensorFlow.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 prefer_fast_settings()
 register_with_keras()

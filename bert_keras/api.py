@@ -1,48 +1,140 @@
-"""`load`, `finetune` and `distill`: they pick the parts, and hold no logic."""
+"""`load`, `pretrain`, `finetune` and `distill`: they pick the parts, and hold no logic."""
 
 from pathlib import Path
-from typing import Any
+from typing import Literal, Unpack, overload
 
-from bert_keras import finetuning
-from bert_keras.checkpoints import formats
-from bert_keras.compression import distillation, early_exit
+from bert_keras.compression.distillation import Distillation
+from bert_keras.compression.early_exit import EarlyExitTraining
+from bert_keras.config import BertConfig
 from bert_keras.export import loading
-from bert_keras.pipeline import Pipeline, load_trained
+from bert_keras.pipelines import task_selection
+from bert_keras.pipelines.finetuning import FineTuning
+from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.pretraining.evaluation import PretrainingEvaluator
-from bert_keras.storage import PathLike
+from bert_keras.pretraining.model import BertPretrainer
+from bert_keras.pretraining.run import Pretraining
+from bert_keras.settings.options import Corpus, Data, DistillOptions, FinetuneOptions, LoadOptions, PretrainOptions
+from bert_keras.system.storage import PathLike
+from bert_keras.tasks import TaskLike
+from bert_keras.training.run import run
 
 
-def load(model: Any, task: Any = None, *, lowercase: bool | None = None, **settings: Any) -> Any:
-    """A `Pipeline`, from a hub name or a folder in any supported format.
+@overload
+def load(  # type: ignore[overload-overlap]
+    model: PathLike, task: Literal["pretraining"], *, lowercase: bool | None = None, **settings: Unpack[LoadOptions]
+) -> PretrainingEvaluator: ...
+@overload
+def load(
+    model: PathLike, task: TaskLike | None = None, *, lowercase: bool | None = None, **settings: Unpack[LoadOptions]
+) -> Pipeline: ...
+def load(
+    model: PathLike, task: TaskLike | None = None, *, lowercase: bool | None = None, **settings: Unpack[LoadOptions]
+) -> Pipeline | PretrainingEvaluator:
+    """Opens a model to predict with.
 
-    The task is the checkpoint's own unless given. `settings` overrule the task's, as in max_length=256.
-    A SavedModel folder or a .tflite file gives an object with the same `predict` and `evaluate`.
+    Args:
+        model: A hub name, a folder or zip in any supported format, a SavedModel or a .tflite file.
+        task: By default the model's own. With "pretraining", the result only has `evaluate(corpus)`.
+        lowercase: Overrules the model's casing.
+        **settings: They overrule the task's own.
+
+    Returns:
+        The pipeline. That of an export predicts and evaluates, and has no `network`.
+
+    Example:
+        print(bk.load(TINY, "fill_mask", top_k=3).predict("Paris is the [MASK] of France."))
     """
     if isinstance(model, str | Path) and loading.is_export(Path(model)):
-        return loading.load(Path(model), task, settings | ({} if lowercase is None else {"lowercase": lowercase}))
-    checkpoint = formats.read(model, lowercase)
+        return loading.load(Path(model), task, dict(settings) | ({} if lowercase is None else {"lowercase": lowercase}))
+    checkpoint = task_selection.read_checkpoint(model, lowercase)
     if task == "pretraining":
-        return PretrainingEvaluator(checkpoint, settings)
-    return load_trained(checkpoint, task, settings)
+        return PretrainingEvaluator(checkpoint, dict(settings))
+    return Pipeline.trained(checkpoint, task, dict(settings))
+
+
+def pretrain(
+    corpus: Corpus,
+    output: PathLike,
+    *,
+    model: PathLike | None = None,
+    config: BertConfig | PathLike | None = None,
+    steps: int | None = None,
+    **options: Unpack[PretrainOptions],
+) -> BertPretrainer:
+    """Pretrains on ordinary text. The same call resumes an interrupted run.
+
+    Args:
+        corpus: Files, folders or globs of text.
+        output: The folder for the model, its checkpoints and TensorBoard's logs.
+        model: A checkpoint to continue from.
+        config: To start from random weights instead: a config, its JSON file, or a name such as "bert_tiny".
+        steps: Updates in all. A recipe may set them.
+        **options: The other flags of `bert-keras pretrain`.
+
+    Returns:
+        The trained pretrainer.
+
+    Example:
+        bk.pretrain("corpus.txt", "runs/pretrained", model=TINY, steps=2, max_length=32)
+    """
+    run(job := Pretraining(corpus, model, config, steps, options), output)
+    return job.model
 
 
 def finetune(
-    task: Any, model: Any, train: Any, eval: Any = None, output: PathLike | None = None, **options: Any
+    task: TaskLike,
+    model: PathLike,
+    train: Data,
+    eval: Data | None = None,
+    output: PathLike | None = None,
+    **options: Unpack[FinetuneOptions],
 ) -> Pipeline:
-    """Trains `model` for `task` on `train`, and scores each epoch on `eval`.
+    """Trains a model for a task. The same call resumes an interrupted run.
 
-    Data is a file, a list of dicts or a DataFrame. `output` gets the model, checkpoints and TensorBoard logs;
-    the same call resumes an interrupted run. `options` are the flags of `bert-keras finetune`.
+    Args:
+        task: A task's name, a subclass of `bk.Task`, or an instance of one.
+        model: A hub name, a folder or a zip.
+        train: A labelled file, a list of dicts or a DataFrame.
+        eval: Labelled data on which each epoch is scored. The best epoch is kept.
+        output: The folder for the model, its checkpoints and TensorBoard's logs. Without one, nothing is kept.
+        **options: The other flags of `bert-keras finetune`.
+
+    Returns:
+        The trained pipeline.
+
+    Example:
+        model = bk.finetune("classification", TINY, "reviews.csv", epochs=1, learning_rate=1e-4)
     """
-    recipe = early_exit if options.get("early_exit") else finetuning
-    return recipe.finetune(task, model, train, eval, output, options)
+    run(
+        job := (EarlyExitTraining if options.get("early_exit") else FineTuning)(task, model, train, eval, options),
+        output,
+    )
+    return job.result()
 
 
 def distill(
-    teacher: Any, student: Any, data: Any, eval: Any = None, output: PathLike | None = None, **options: Any
+    teacher: PathLike,
+    student: PathLike,
+    data: Data,
+    eval: Data | None = None,
+    output: PathLike | None = None,
+    **options: Unpack[DistillOptions],
 ) -> Pipeline:
-    """Trains `student` to answer `data` as `teacher` does, and to give its labels where it has any.
+    """Trains a student to answer as a teacher does. The same call resumes an interrupted run.
 
-    The student is any model, or the teacher itself with `student_layers`. The rest is as for `finetune`.
+    Args:
+        teacher: A fine-tuned model.
+        student: Any model, or the teacher itself with `student_layers`.
+        data: Texts. Where they have labels, the student learns from those too.
+        eval: As for `finetune`.
+        output: As for `finetune`.
+        **options: The other flags of `bert-keras distill`.
+
+    Returns:
+        The student's pipeline.
+
+    Example:
+        student = bk.distill("runs/reviews", "runs/reviews", "reviews.csv", student_layers=[1], epochs=1)
     """
-    return distillation.distill(teacher, student, data, eval, output, options)[0]
+    run(job := Distillation(teacher, student, data, eval, options), output)
+    return job.result()

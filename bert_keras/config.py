@@ -2,49 +2,97 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from bert_keras import official_configs
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.fields import check_types
+from bert_keras.families import FAMILIES, Bert
+from bert_keras.settings.validation import check_names, check_types
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "tanh")
 MAX_LAYERS = 1000  # Their names are listed before any weight could show that a config is wrong.
 _MAY_BE_ZERO = ("type_vocab_size", "position_offset")
 
 
+class ConfigChanges(TypedDict, total=False):
+    """The fields of `BertConfig`, as keywords."""
+
+    vocab_size: int
+    hidden_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    intermediate_size: int
+    hidden_act: str
+    hidden_dropout_prob: float
+    attention_probs_dropout_prob: float
+    max_position_embeddings: int
+    type_vocab_size: int
+    initializer_range: float
+    layer_norm_eps: float
+    embedding_size: int | None
+    share_layers: bool
+    position_offset: int
+    pooler_act: str
+    model_type: str
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BertConfig:
-    """The defaults are BERT-base's. The last fields turn it into DistilBERT, ALBERT or RoBERTa."""
+    """The shape of an encoder. The defaults are BERT-base's.
+
+    Args:
+        vocab_size: Rows of the token embeddings.
+        hidden_size: The width of a token's vector.
+        num_hidden_layers: How many blocks run.
+        num_attention_heads: It must divide `hidden_size`.
+        intermediate_size: The width inside a block's feed-forward network.
+        hidden_act: "gelu" (the exact erf form), "gelu_tanh" (its approximation), "relu" or "tanh".
+        hidden_dropout_prob: The dropout on embeddings and on each sublayer's output.
+        attention_probs_dropout_prob: The dropout on attention weights.
+        max_position_embeddings: Rows of the position embeddings.
+        type_vocab_size: Rows of the segment embeddings. With 0 or 1, segments are not told apart.
+        initializer_range: The standard deviation of new weights.
+        layer_norm_eps: What a layer norm adds to the variance.
+        embedding_size: A narrower width for the embeddings, which are then projected to `hidden_size`.
+        share_layers: Whether one block runs `num_hidden_layers` times.
+        position_offset: The row of the first position. RoBERTa's is 2.
+        pooler_act: The pooler's activation.
+        model_type: The family, as Hugging Face names it. By default it follows from the fields above.
+
+    Example:
+        config = bk.BertConfig(hidden_size=256, num_hidden_layers=4, num_attention_heads=4, intermediate_size=1024)
+    """
 
     vocab_size: int = 30522
     hidden_size: int = 768
     num_hidden_layers: int = 12
     num_attention_heads: int = 12
     intermediate_size: int = 3072
-    hidden_act: str = "gelu"  # The exact erf form; "gelu_tanh" is the approximation.
+    hidden_act: str = "gelu"
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     max_position_embeddings: int = 512
-    type_vocab_size: int = 2  # DistilBERT has 0 and RoBERTa 1: neither tells segments apart.
+    type_vocab_size: int = 2
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
-
-    embedding_size: int | None = None  # ALBERT embeds narrowly, then projects to hidden_size.
-    share_layers: bool = False  # ALBERT runs one block num_hidden_layers times.
-    position_offset: int = 0  # RoBERTa's first position is 2.
-    pooler_act: str = "tanh"  # DistilBERT's classifier uses "relu".
+    embedding_size: int | None = None
+    share_layers: bool = False
+    position_offset: int = 0
+    pooler_act: str = "tanh"
+    model_type: str = ""
 
     def __post_init__(self) -> None:
         check_types(self)
         for field in dataclasses.fields(self):
             name, value = field.name, getattr(self, field.name)
-            if field.type is str:
+            if name.endswith("_act"):
                 check_choice(name, value, ACTIVATIONS)
             elif field.type is float:
                 check_range(name, value, 0, 0.999)
             elif field.type is int or (name == "embedding_size" and value is not None):
                 check_range(name, value, 0 if name in _MAY_BE_ZERO else 1)
+        object.__setattr__(self, "model_type", self.model_type or self._implied_model_type())
+        check_choice("model_type", self.model_type, FAMILIES)
         check_range("num_hidden_layers", self.num_hidden_layers, 1, MAX_LAYERS)
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
@@ -52,21 +100,47 @@ class BertConfig:
                 "cannot share evenly. Make it a multiple of num_attention_heads."
             )
 
+    def _implied_model_type(self) -> str:
+        """For configs that state none, as in the first stored format. No later family needs a line here."""
+        if self.position_offset:
+            return "roberta"
+        return "albert" if self.share_layers else "bert" if self.type_vocab_size else "distilbert"
+
+    @property
+    def family(self) -> Bert:
+        return FAMILIES[self.model_type]
+
+    @property
+    def distinct_blocks(self) -> int:
+        return 1 if self.share_layers else self.num_hidden_layers
+
     @property
     def max_length(self) -> int:
         """The longest sequence that has position embeddings."""
         return self.max_position_embeddings - self.position_offset
 
     @classmethod
-    def from_name(cls, name: str, **changes: Any) -> "BertConfig":
-        """A published architecture, such as "bert_tiny" or "bert_base_chinese"."""
+    def from_name(cls, name: str, **changes: Unpack[ConfigChanges]) -> "BertConfig":
+        """A published architecture.
+
+        Args:
+            name: Such as "bert_tiny", "bert_l4_h256" or "bert_base_chinese".
+            **changes: Fields that replace the published ones.
+
+        Returns:
+            The config.
+
+        Example:
+            config = bk.BertConfig.from_name("bert_tiny", vocab_size=8000)
+        """
+        check_names(changes, cls)
         known = official_configs.architectures()
         check_choice("architecture", name, known)
-        return cls(**known[name] | changes)
+        return cls.from_dict({**known[name], **changes})
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "BertConfig":
-        """Other keys are passed over: Google's files hold several that its own code never reads."""
+        """Other keys are ignored: Google's files hold several that its own code never reads."""
         return cls(**{f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields})
 
     def to_dict(self) -> dict[str, Any]:

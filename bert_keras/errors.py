@@ -1,13 +1,21 @@
 """The one error for a user's mistake, and the wording that its messages share."""
 
+import contextlib
 import difflib
 import json
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 
 class InputError(ValueError):
-    """A mistake that the user can mend. It says where, what arrived, what was expected and what to do."""
+    """A mistake that the caller can fix. Its message says where, what arrived, what was expected and what to do.
+
+    Example:
+        try:
+            bk.load("./no/such/folder")
+        except bk.InputError as error:
+            print(error)
+    """
 
 
 def quote(value: object, limit: int = 60) -> str:
@@ -39,3 +47,17 @@ def check_range(what: str, value: float, lowest: float, highest: float = float("
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not lowest <= value <= highest:
         expected = f"at least {lowest}" if highest == float("inf") else f"from {lowest} to {highest}"
         raise InputError(f"{what} is {quote(value)}, but must be a number {expected}. Change it.")
+
+
+@contextlib.contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Turns whatever another library raises about a damaged file into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = (str(error) or repr(error)).splitlines()[0][:200]
+        raise InputError(
+            f"{path} could not be read ({reason}). It is cut off or damaged: copy or download it again."
+        ) from error

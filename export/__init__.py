@@ -7,16 +7,28 @@ from bert_keras.errors import check_choice
 from bert_keras.export.lite import tflite
 from bert_keras.export.mediapipe_model import mediapipe
 from bert_keras.export.serving import exportable, saved_model
-from bert_keras.pipeline import Pipeline
-from bert_keras.reporting import log
-from bert_keras.storage import PathLike
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.system.reporting import log
+from bert_keras.system.storage import PathLike
 
 __all__ = ["checkpoint", "mediapipe", "saved_model", "tflite"]
 
 
 def checkpoint(pipeline: Pipeline, output: PathLike, format: str = "huggingface") -> Path:
-    """Writes the weights, with every head, as "huggingface", "tf1" or "kerashub" into a new or empty folder."""
-    check_choice("checkpoint format", format, formats.WRITERS)
+    """Writes the weights for another library, with every head that its format can hold.
+
+    Args:
+        pipeline: The model.
+        output: A new or empty folder.
+        format: "huggingface", "tf1" or "kerashub".
+
+    Returns:
+        The folder.
+
+    Example:
+        bk.export.checkpoint(bk.load("runs/reviews"), "for_transformers")
+    """
+    check_choice("checkpoint format", format, formats.FORMATS)
     folder = Path(output).expanduser()
     formats.write(exportable(pipeline).checkpoint(), format, folder)
     log.info("The checkpoint is in %s.", folder)

@@ -7,8 +7,8 @@ request would gain copies of its first token or word, and get a wrong answer.
 import re
 from pathlib import Path
 
-from bert_keras import storage
-from bert_keras.reporting import log
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
 FILE_NAME = "batching.config"
 _QUEUE = "batch_timeout_micros { value: 2000 }\nmax_enqueued_batches { value: 64 }\nnum_batch_threads { value: 2 }\n"

@@ -7,20 +7,22 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
-from bert_keras import predictor, storage
-from bert_keras.data.examples import ReadOptions
 from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.export import lite_file, lite_signatures, quantization, signatures, verification
 from bert_keras.export.loading import LiteModel
 from bert_keras.export.serving import exportable
-from bert_keras.pipeline import Pipeline
-from bert_keras.reporting import log, progress
-from bert_keras.tasks import units
+from bert_keras.pipelines import batching, string_inputs
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.settings.options import Data, ReadOptions
+from bert_keras.settings.validation import check_names
+from bert_keras.system import storage
+from bert_keras.system.reporting import log, progress
+from bert_keras.tasks.reading import stream_examples
 from bert_keras.text import packing
 
 _BYTES_A_TOKEN = 16  # Four times what English or Chinese needs, so a text of a few windows fits.
@@ -38,14 +40,26 @@ def tflite(
     inputs: str | None = None,
     fixed_length: int | None = None,
     max_bytes: int | None = None,
-    data: Any = None,
-    **options: Any,
+    data: Data | None = None,
+    **options: Unpack[ReadOptions],
 ) -> Path:
-    """Writes a .tflite file, and reports its size, latency and agreement with the pipeline (on `data`, if given).
+    """Writes a .tflite file of builtin ops, once it has run and agreed with the pipeline.
 
-    `inputs` is "text", the default for WordPiece models, or "ids", the default with a `fixed_length`.
-    Text with a `fixed_length` is filled up with zeros to `max_bytes`.
-    `quantize` is "none", "int8" or "float16". `options` say how `data` is read, as for `evaluate`.
+    Args:
+        pipeline: The model.
+        output: The file.
+        quantize: "none", "int8" or "float16".
+        inputs: "text", the default for WordPiece models, or "ids", the default with a `fixed_length`.
+        fixed_length: Gives every input and output a static shape, with this many tokens in a row.
+        max_bytes: The size to which a text is padded with zeros, where text has a `fixed_length`.
+        data: Inputs on which the agreement is measured, in place of a few built-in ones.
+        **options: How `data` is read.
+
+    Returns:
+        The file's path.
+
+    Example:
+        bk.export.tflite(bk.load("runs/reviews"), "reviews.tflite", quantize="int8", data="reviews.csv")
     """
     path, pipeline = Path(output).expanduser(), exportable(pipeline)
     inputs = _choose_inputs(pipeline, inputs, fixed_length)
@@ -53,7 +67,7 @@ def tflite(
     if fixed_length is not None:  # Delegates need the padded layout, but cannot run the tokenizer anyway.
         pipeline = pipeline.rebuilt(unpadded=inputs == "text", max_length=fixed_length)
     max_bytes = _choose_max_bytes(pipeline, max_bytes, inputs == "text" and fixed_length is not None)
-    examples = examples_to_check(pipeline, data, ReadOptions.of(options))
+    examples = examples_to_check(pipeline, data, options)
     if inputs == "text":
         functions, order = (
             functools.partial(lite_signatures.text_signatures, max_bytes=max_bytes),
@@ -91,15 +105,16 @@ def _choose_max_bytes(pipeline: Pipeline, max_bytes: int | None, is_fixed_text: 
         return _BYTES_A_TOKEN * pipeline.task.max_length if is_fixed_text else None
     if not is_fixed_text:
         raise InputError("--max_bytes is the size of a fixed text input. Add --inputs text and --fixed_length.")
-    check_range("max_bytes", max_bytes, 8, predictor.max_bytes(pipeline.task))
+    check_range("max_bytes", max_bytes, 8, string_inputs.max_bytes(pipeline.task))
     return int(max_bytes)
 
 
 def examples_to_check(pipeline: Pipeline, data: Any, options: ReadOptions) -> list[Any]:
     task = pipeline.task
+    check_names(options, ReadOptions)
     if data is None:
         return [probe for fields in task.forms().values() for probe in verification.probes(pipeline, fields)]
-    examples = list(itertools.islice(units.stream_examples(task, data, False, options), _COMPARED_EXAMPLES))
+    examples = list(itertools.islice(stream_examples(task, data, False, options), _COMPARED_EXAMPLES))
     check_range("The number of examples in the data", len(examples), 1)
     return examples
 
@@ -133,7 +148,7 @@ def convert(pipeline: Pipeline, functions: Callable[[Pipeline], dict[str, Any]],
 
 
 def verify(
-    pipeline: Pipeline, answer: predictor.Answer, examples: list[Any], quantize: str, compared: tuple[str, ...] = ()
+    pipeline: Pipeline, answer: batching.Answer, examples: list[Any], quantize: str, compared: tuple[str, ...] = ()
 ) -> None:
     """Refuses a file whose `answer` is not the pipeline's, in the `compared` outputs or else in all."""
     agreements, errors, seconds = [], [], []

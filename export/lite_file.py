@@ -9,11 +9,11 @@ from typing import Any
 import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
-from bert_keras import storage
 from bert_keras.checkpoints import native
 from bert_keras.checkpoints.vocabulary import write_lines
 from bert_keras.errors import InputError
-from bert_keras.pipeline import Pipeline
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.system import storage
 
 _IDENTIFIER = b"TFL3"
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_keras import predictor
 from bert_keras.errors import InputError
 from bert_keras.export.signatures import padding_of, span_field, trace
-from bert_keras.pipeline import Pipeline
+from bert_keras.pipelines import string_inputs
+from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.tasks.contract import Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
     tokenizer = Tokenizer(pipeline.vocabulary, BuiltinWordPiece(pipeline.vocabulary))
 
     def decode(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
-        return _decode_zero_filled(utf8) if max_bytes else unicode.decode_bytes(utf8, predictor.max_bytes(task))
+        return _decode_zero_filled(utf8) if max_bytes else unicode.decode_bytes(utf8, string_inputs.max_bytes(task))
 
     def answer(inputs: Tensors) -> Tensors:
         decoded = {field: decode(inputs[field]) for field in task.fields_of(inputs)}

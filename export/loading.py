@@ -1,5 +1,6 @@
 """Exported models behind `predict` and `evaluate`, so that what is scored is what ships."""
 
+import functools
 import os
 import tempfile
 import zipfile
@@ -11,13 +12,14 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from bert_keras import predictor, tasks
+from bert_keras import tasks
 from bert_keras.checkpoints import native
-from bert_keras.checkpoints.record import reading
-from bert_keras.errors import InputError, listing, quote
+from bert_keras.errors import InputError, listing, quote, reading
 from bert_keras.export import serving
-from bert_keras.pipeline import finish
-from bert_keras.tasks.contract import Arrays, Tensors
+from bert_keras.pipelines import batching, string_inputs
+from bert_keras.pipelines.pipeline import Pipeline, finish
+from bert_keras.tasks.contract import Arrays, Task, Tensors
+from bert_keras.tasks.network import TaskNetwork
 from bert_keras.text import packing
 from bert_keras.text.tokenizer import Tokenizer, to_strings
 
@@ -30,7 +32,7 @@ def is_export(path: Path) -> bool:
     return (path.suffix == ".tflite" and path.exists()) or _version_folder(path) is not None
 
 
-def load(path: Path, task: Any, settings: dict[str, Any]) -> predictor.Predictor:
+def load(path: Path, task: Any, settings: dict[str, Any]) -> Pipeline:
     if settings:
         raise InputError(
             f"{path} is an export, whose settings are fixed, so {listing(settings)} cannot change. Export it again."
@@ -45,7 +47,17 @@ def _version_folder(path: Path) -> Path | None:
     return next((folder for folder in candidates if (folder / "saved_model.pb").exists()), None)
 
 
-class _Exported(predictor.Predictor):
+class _Exported(Pipeline):
+    task: Task = None  # type: ignore[assignment]  # A plain attribute, since there is no network to hold it.
+
+    @property
+    def network(self) -> TaskNetwork:  # type: ignore[override]
+        raise InputError("An export only predicts and evaluates. To train, save or export, load its model folder.")
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:  # type: ignore[override]
+        return Tokenizer(self.vocabulary)
+
     def _describe(self, folder: Path, task: Any, source: Path) -> dict[str, Any]:
         if not (folder / native.MANIFEST).exists():
             raise InputError(
@@ -71,7 +83,7 @@ class ServedModel(_Exported):
 
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
         signature = self._model.signatures[self._signature_names[fields]]
-        return predictor.split_rows(signature(**predictor.input_tensors(self.task, fields, inputs)))
+        return batching.split_rows(signature(**string_inputs.input_tensors(self.task, fields, inputs)))
 
 
 def _check_ops(folder: Path) -> None:
@@ -95,25 +107,24 @@ class LiteModel(_Exported):
                 with zipfile.ZipFile(path) as archive:
                     if sum(entry.file_size for entry in archive.infolist()) < _DESCRIPTION_LIMIT:
                         archive.extractall(folder)
-            self._how = self._describe(Path(folder), task, path)["tflite"]
-        if self._how["inputs"] == "mediapipe":
+            self._description = self._describe(Path(folder), task, path)["tflite"]
+        if self._description["inputs"] == "mediapipe":
             raise InputError(
                 f"{path} is for MediaPipe, whose tokenizer is its own, so its answers cannot be had here. "
                 "Pass the model folder, or a file exported with --format tflite."
             )
-        self._max_bytes = self._how.get("max_bytes")
+        self._max_bytes = self._description.get("max_bytes")
         self._runners = {
             name: self._interpreter.get_signature_runner(name) for name in self._interpreter.get_signature_list()
         }
-        self._tokenizer = Tokenizer(self.vocabulary) if self._how["inputs"] == "ids" else None
 
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
-        if self._tokenizer:
-            texts = predictor.decode_inputs(self.task, predictor.input_tensors(self.task, fields, inputs))
-            features = self.task.featurize(self._tokenizer, texts)
-            return predictor.split_rows(finish(self.task.decode(self._run_rows(features), features), features))
+        if self._description["inputs"] == "ids":
+            texts = string_inputs.decode_inputs(self.task, string_inputs.input_tensors(self.task, fields, inputs))
+            features = self.task.featurize(self.tokenizer, texts)
+            return batching.split_rows(finish(self.task.decode(self._run_rows(features), features), features))
         runner = self._runners[self._signature_names[fields]]
-        return [predictor.split_rows(runner(**{f: self._input(example[f]) for f in fields}))[0] for example in inputs]
+        return [batching.split_rows(runner(**{f: self._input(example[f]) for f in fields}))[0] for example in inputs]
 
     def fits(self, example: dict[str, Any]) -> bool:
         """Whether each field leaves room for a zero, in a file whose inputs have a fixed size."""
@@ -128,12 +139,12 @@ class LiteModel(_Exported):
     def _run_rows(self, features: Tensors) -> Tensors:
         rows = {
             name: v.numpy()
-            for name, v in packing.encoder_inputs(features, self._how["fixed_length"], self.vocabulary).items()
+            for name, v in packing.encoder_inputs(features, self._description["fixed_length"], self.vocabulary).items()
         }
         parts = (
             [rows]
-            if not self._how["fixed_length"]
-            else [{n: v[None] for n, v in row.items()} for row in predictor.split_rows(rows)]
+            if not self._description["fixed_length"]
+            else [{n: v[None] for n, v in row.items()} for row in batching.split_rows(rows)]
         )
         results = [self._runners["serving_default"](**part) for part in parts]
         outputs = {}
@@ -141,7 +152,7 @@ class LiteModel(_Exported):
             values = [tf.constant(result[name]) for result in results]
             if values[0].shape.rank > 2:  # An entry for each token, or for each mask.
                 widest = max(value.shape[1] for value in values)
-                width = features["token_ids"].shape[1] if widest == self._how["fixed_length"] else widest
+                width = features["token_ids"].shape[1] if widest == self._description["fixed_length"] else widest
                 values = [packing.to_width(value, width) for value in values]
             outputs[name.removeprefix("head_")] = tf.concat(values, 0)
         return outputs

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from bert_keras import storage
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
-from bert_keras.data.examples import ReadOptions
 from bert_keras.errors import InputError
 from bert_keras.export import lite, lite_file, mediapipe_metadata
 from bert_keras.export.serving import exportable
 from bert_keras.export.signatures import trace
-from bert_keras.pipeline import Pipeline
-from bert_keras.reporting import log
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.settings.options import Data, ReadOptions
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 from bert_keras.tasks.contract import Arrays, Tensors
 
 _INPUTS = {"ids": "token_ids", "mask": "padding_mask", "segment_ids": "segment_ids"}  # MediaPipe's names, and ours.
@@ -27,18 +27,31 @@ def mediapipe(
     *,
     quantize: str = "none",
     fixed_length: int | None = None,
-    data: Any = None,
-    **options: Any,
+    data: Data | None = None,
+    **options: Unpack[ReadOptions],
 ) -> Path:
-    """Writes a .tflite file for MediaPipe's TextClassifier or TextEmbedder. The arguments are those of `tflite`."""
+    """Writes a .tflite file for MediaPipe's TextClassifier or TextEmbedder, which tokenize in their own way.
+
+    Args:
+        pipeline: An uncased classifier or embedder.
+        output: The file.
+        quantize: As for `tflite`.
+        fixed_length: Tokens in the input. By default, the model's `max_length`.
+        data: As for `tflite`.
+        **options: How `data` is read.
+
+    Returns:
+        The file's path.
+
+    Example:
+        bk.export.mediapipe(bk.load("runs/reviews"), "for_mediapipe.tflite", fixed_length=64)
+    """
     path, pipeline = Path(output).expanduser(), exportable(pipeline)
     vector = _check_suits_mediapipe(pipeline)
     lite_file.check_target(path)
     length = pipeline.task.max_length if fixed_length is None else fixed_length
     pipeline = pipeline.rebuilt(unpadded=False, max_length=length)
-    examples = [
-        {"text": example["text"]} for example in lite.examples_to_check(pipeline, data, ReadOptions.of(options))
-    ]
+    examples = [{"text": example["text"]} for example in lite.examples_to_check(pipeline, data, options)]
 
     def signatures(pipeline: Pipeline) -> dict[str, Any]:
         def answer(inputs: Tensors) -> Tensors:

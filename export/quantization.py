@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_keras.pipeline import Pipeline
+from bert_keras.pipelines.pipeline import Pipeline
 
 _SCALE_STEPS = 2**20  # Scales are kept as integers, which the converter leaves alone.
 
@@ -29,7 +29,7 @@ class _Int8Table:
 
 def with_int8_tables(pipeline: Pipeline) -> Pipeline:
     """A copy that is only fit to be converted."""
-    copy = pipeline.rebuilt(unpadded=pipeline.network.encoder.options["unpadded"])
+    copy = pipeline.rebuilt(unpadded=pipeline.network.encoder.unpadded)
     embeddings = copy.network.encoder.embeddings
     for name in ("tokens", "positions", "segments"):
         if hasattr(embeddings, name):

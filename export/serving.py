@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_keras import cpu_settings, predictor, storage
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, quote
 from bert_keras.export import batching, signatures, verification, warmup
-from bert_keras.pipeline import Pipeline
-from bert_keras.reporting import log
+from bert_keras.pipelines import string_inputs
+from bert_keras.pipelines.batching import split_rows
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.system import cpu_settings, storage
+from bert_keras.system.reporting import log
 from bert_keras.tasks.contract import Tensors
 
 EXTRAS = "assets.extra"
@@ -22,7 +24,18 @@ _SERVER_IMAGE = "tensorflow/serving:2.20.0"
 
 
 def saved_model(pipeline: Pipeline, output: storage.PathLike) -> Path:
-    """Writes `output`/<next version>/, which takes raw text, and returns that folder."""
+    """Writes a SavedModel for TF Serving that takes raw text, once it has run and agreed with the pipeline.
+
+    Args:
+        pipeline: The model.
+        output: The folder of versions. The export becomes the next one.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+        bk.export.saved_model(bk.load("runs/reviews"), "serving/reviews")
+    """
     base, pipeline = Path(output).expanduser(), exportable(pipeline)
     _check_base(base)
     with storage.locked(base):
@@ -76,9 +89,9 @@ def _requests(pipeline: Pipeline) -> dict[str, Tensors]:
     requests = {}
     for name, fields in task.forms().items():
         probes = verification.probes(pipeline, fields)
-        requests[name] = predictor.input_tensors(task, fields, probes)
+        requests[name] = string_inputs.input_tensors(task, fields, probes)
         requests[signatures.json_name(name)] = {f: tf.constant([_as_lines(p)[f] for p in probes]) for f in fields}
-    text = predictor.input_tensors(task, ["text"], verification.probes(pipeline, ["text"]))
+    text = string_inputs.input_tensors(task, ["text"], verification.probes(pipeline, ["text"]))
     requests["token_ids"] = pipeline.tokenizer(text["text"], max_length=task.max_length)
     return requests | dict.fromkeys(("tokenize", *task.large_outputs()), text)
 
@@ -90,12 +103,12 @@ def _as_lines(example: dict[str, Any]) -> dict[str, str]:
 def _verify(pipeline: Pipeline, folder: Path, requests: dict[str, Tensors]) -> None:
     responses = verification.ask_fresh_process(folder, requests)
     with verification.on_cpu(pipeline) as reference:
-        expected = {"token_ids": predictor.split_rows(signatures.answer_ids(reference, requests["token_ids"]))}
-        actual = {"token_ids": predictor.split_rows(responses["token_ids"])}
+        expected = {"token_ids": split_rows(signatures.answer_ids(reference, requests["token_ids"]))}
+        actual = {"token_ids": split_rows(responses["token_ids"])}
         for form, fields in pipeline.task.forms().items():
             as_json = signatures.json_name(form)
             expected[form] = expected[as_json] = list(reference.answer(fields, verification.probes(pipeline, fields)))
-            actual[form] = predictor.split_rows(responses[form])
+            actual[form] = split_rows(responses[form])
             actual[as_json] = [json.loads(text) for text in responses[as_json]["json"]]
     for name, answers in expected.items():
         agreement, error = verification.compare(answers, actual[name])

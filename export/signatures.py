@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_keras import predictor
 from bert_keras.export import json_answers
-from bert_keras.pipeline import Pipeline, finish
+from bert_keras.pipelines import string_inputs
+from bert_keras.pipelines.pipeline import Pipeline, finish
 from bert_keras.tasks.contract import Span, Task, Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.unicode import Text
@@ -49,12 +49,12 @@ def json_name(form: str) -> str:
 def _text_signatures(pipeline: Pipeline, fields: Sequence[str]) -> tuple[Any, Any]:
     """One form's signature of tensors, and its signature of JSON. They share one graph, which takes lists as lines."""
     task = pipeline.task
-    lists = [field for field in fields if predictor.is_list(task, field)]
+    lists = [field for field in fields if string_inputs.is_list(task, field)]
     specs = {field: tf.TensorSpec([None], tf.string, field) for field in fields}
     answer_lines = trace(lambda strings: _answer_text(pipeline, strings), specs)
 
     def as_tensors(strings: Tensors) -> Tensors:
-        answer = answer_lines(**strings | {field: predictor.join_lines(task, strings[field]) for field in lists})
+        answer = answer_lines(**strings | {field: string_inputs.join_lines(task, strings[field]) for field in lists})
         # The parts of a request that the server has split must come back equally wide, whatever they held.
         for name in _outputs_by_item(task, answer) if lists else ():
             answer[name] = _as_wide_as(answer[name], strings[lists[0]])
@@ -66,7 +66,7 @@ def _text_signatures(pipeline: Pipeline, fields: Sequence[str]) -> tuple[Any, An
         )
         return {"json": json_answers.encode(answer, task.list_lengths())}
 
-    return trace(as_tensors, predictor.input_specs(task, fields)), trace(as_json, specs)
+    return trace(as_tensors, string_inputs.input_specs(task, fields)), trace(as_json, specs)
 
 
 def _outputs_by_item(task: Task, answer: Tensors) -> list[str]:
@@ -88,7 +88,7 @@ def may_be_split(task: Task, signatures: dict[str, Any]) -> bool:
     """Whether every output's width follows from the request's shape. That of a user's own task may not."""
     for name, signature in signatures.items():
         outputs = signature.structured_outputs
-        has_list = any(predictor.is_list(task, field) for field in task.forms().get(name, ()))
+        has_list = any(string_inputs.is_list(task, field) for field in task.forms().get(name, ()))
         open_widths = {output for output, values in outputs.items() if not values.shape[1:].is_fully_defined()}
         if open_widths - set(_outputs_by_item(task, outputs) if has_list else ()):
             return False
@@ -96,12 +96,12 @@ def may_be_split(task: Task, signatures: dict[str, Any]) -> bool:
 
 
 def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:
-    texts = predictor.decode_inputs(pipeline.task, strings)
+    texts = string_inputs.decode_inputs(pipeline.task, strings)
     answer = _with_names(pipeline, pipeline.run(texts))
     for name, span in pipeline.task.span_outputs().items():
         field = span_field(span, texts)
         text = texts[field]
-        if predictor.is_list(pipeline.task, field):  # Its items are parted by spaces, as in Python.
+        if string_inputs.is_list(pipeline.task, field):  # Its items are parted by spaces, as in Python.
             text = text._replace(
                 code_points=tf.where(tf.equal(text.code_points, unicode.LINE_FEED), ord(" "), text.code_points)
             )
@@ -151,7 +151,7 @@ def _fixed_width(values: tf.Tensor, width: int) -> tf.Tensor:
 def _first_row(pipeline: Pipeline, strings: tf.Tensor) -> tuple[Tensors, Tensors]:
     """A text's first max_length tokens: as features, and as fixed-width outputs with each token's offsets."""
     task, vocabulary = pipeline.task, pipeline.vocabulary
-    text = unicode.decode_strings(strings, predictor.max_bytes(task))
+    text = unicode.decode_strings(strings, string_inputs.max_bytes(task))
     tokens = pipeline.tokenizer.split(text, read_masks=task.reads == "positions")
     features = packing.truncate(vocabulary, [tokens], task.max_length)
     outputs = packing.encoder_inputs(features, task.max_length, vocabulary)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_keras import predictor
 from bert_keras.errors import InputError
-from bert_keras.pipeline import Pipeline
+from bert_keras.pipelines import string_inputs
+from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.tasks.contract import Arrays, Tensors
 from bert_keras.training.settings import has_accelerator
 
@@ -38,7 +38,7 @@ def probes(pipeline: Pipeline, fields: Sequence[str]) -> list[dict[str, Any]]:
         texts = [_TEXTS[(row + column) % len(_TEXTS)] + mask for column in range(len(fields))]
         values = zip(fields, texts, strict=True)
         inputs.append(
-            {f: text.split()[:6] or ["no"] if predictor.is_list(pipeline.task, f) else text for f, text in values}
+            {f: text.split()[:6] or ["no"] if string_inputs.is_list(pipeline.task, f) else text for f, text in values}
         )
     return inputs
 

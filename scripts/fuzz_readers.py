@@ -17,9 +17,9 @@ from pathlib import Path
 import bert_keras as bk
 from bert_keras.checkpoints import formats
 from bert_keras.data import corpus
-from bert_keras.data.examples import ReadOptions
-from bert_keras.pipeline import task_for_prediction
-from bert_keras.tasks import TASKS, units
+from bert_keras.pipelines import task_selection
+from bert_keras.tasks import TASKS
+from bert_keras.tasks.reading import stream_examples
 
 CPU_SECONDS, SPARE_BYTES = 10, 2**30
 STRETCHED_BYTES = 200_000  # A linear parser takes a second or two over these, and a quadratic one minutes.
@@ -95,7 +95,7 @@ def read_data(folder: Path, chance: random.Random) -> None:
         list(corpus.read_sentences([folder / name]))
     else:
         labelled = chance.choice([True, True, False, None])
-        list(units.stream_examples(TASKS[task](), folder / name, labelled, ReadOptions()))
+        list(stream_examples(TASKS[task](), folder / name, labelled, {}))
 
 
 def read_model(folder: Path, chance: random.Random) -> None:
@@ -105,14 +105,14 @@ def read_model(folder: Path, chance: random.Random) -> None:
     if chance.random() < 0.2:  # Building the layers takes a hundred times as long as reading.
         bk.load(folder)
     else:
-        task_for_prediction(formats.read(folder), None, {})
+        task_selection.for_prediction(task_selection.read_checkpoint(folder), None, {})
 
 
 def write_models(root: Path) -> list[Path]:
     """A small classifier, in our format and in each that we write."""
     model = bk.Pipeline.create("classification", FIXTURES / "format_1/model", labels=["a", "b"])
     model.save(root / "ours")
-    written = [bk.export.checkpoint(model, root / name, name) for name in formats.WRITERS]
+    written = [bk.export.checkpoint(model, root / name, name) for name in formats.FORMATS]
     return [root / "ours", FIXTURES / "sharded", *written]
 
 

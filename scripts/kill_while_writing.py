@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 import bert_keras as bk
-from bert_keras import samples, storage
+from bert_keras import samples
+from bert_keras.system import storage
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 kills, chance = int(sys.argv[1]) if sys.argv[1:] else 3, random.Random(0)

@@ -1,4 +1,8 @@
+import logging
 import os
+import shutil
+import subprocess
+import sys
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are toys, and tests run side by side.
@@ -6,8 +10,7 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are toys, and
 import hypothesis
 import pytest
 import support
-
-from bert_keras.reporting import log
+import toys  # noqa: F401
 
 pytest.register_assert_rewrite("serving_checks", "public_surface")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -37,8 +40,20 @@ def corpus(tmp_path):
 
 
 @pytest.fixture
-def said(caplog):
-    """What was said aloud is in `said.text`."""
+def logs(caplog):
+    """The package's messages are in `logs.text`."""
+    log = logging.getLogger("bert_keras")
     log.addHandler(caplog.handler)
     yield caplog
     log.removeHandler(caplog.handler)
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """Built from a copy of the checkout, which lies beside it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "runs", "serving", "*demo", "tests")
+    shutil.copytree(support.ROOT, folder / "source", symlinks=True, ignore=ignored)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, folder / "source"]
+    subprocess.run(build, check=True, capture_output=True)
+    return next(folder.glob("*.whl"))

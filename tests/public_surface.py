@@ -3,6 +3,7 @@
 CALLS = {
     "load": "model, task=None, *, lowercase=None, **settings",
     "finetune": "task, model, train, eval=None, output=None, **options",
+    "pretrain": "corpus, output, *, model=None, config=None, steps=None, **options",
     "distill": "teacher, student, data, eval=None, output=None, **options",
     "create_optimizer": "learning_rate=0.0001, steps=10000, *, warmup=0.1, weight_decay=0.01, bias_correction=True",
     "pretraining_dataset": (
@@ -42,7 +43,7 @@ CALLS = {
 }
 CONFIG = """vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size hidden_act
     hidden_dropout_prob attention_probs_dropout_prob max_position_embeddings type_vocab_size initializer_range
-    layer_norm_eps embedding_size share_layers position_offset pooler_act"""
+    layer_norm_eps embedding_size share_layers position_offset pooler_act model_type"""
 
 _READING = "text_column pair_column label_column encoding separator"
 _TRAINING = """recipe learning_rate batch_size accumulation_steps warmup weight_decay bias_correction seed precision
@@ -55,11 +56,11 @@ FLAGS = {
     "demo": "output",
     "vocab": "corpus size output lowercase encoding",
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
-        sentence_task long_length long_share held_out {_TRAINING}""",
+        objective sentence_task long_length long_share held_out {_TRAINING}""",
     "finetune": f"model train eval output epochs best_epoch early_exit accuracy_budget {_TRAINING} {_OF_A_TASK}",
     "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
         task {_TRAINING} {_READING} {_SETTINGS}""",
-    "evaluate": f"""model data per_label batch_size examples seed layout mask_rate whole_words sentence_task
+    "evaluate": f"""model data per_label batch_size examples seed layout mask_rate whole_words sentence_task objective
         {_OF_A_TASK}""",
     "predict": f"model data batch_size {_OF_A_TASK}",
     "tokenize": "model data lowercase text_column encoding separator",
@@ -84,6 +85,7 @@ SIGNATURES = {
         """answer start end score no_answer_margin candidate_answer candidate_start candidate_end candidate_score
         num_candidates""",
     ),
+    "toy_task": ({"serving_default": "text"}, "count"),
     "embedding": ({"serving_default": "text"}, "embedding"),
     "fill_mask": ({"serving_default": "text"}, "mask_token mask_token_id mask_score num_masks"),
 }

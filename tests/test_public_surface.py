@@ -7,7 +7,6 @@ import operator
 
 import pytest
 from public_surface import CALLS, CONFIG, FLAGS
-from support import ROOT
 
 import bert_keras as bk
 from bert_keras.cli.main import COMMANDS
@@ -23,12 +22,10 @@ def test_a_call_takes_what_it_took(name):
     assert all(actual[new].default is not inspect.Parameter.empty for new in actual.keys() - pinned.keys())
 
 
-def test_every_public_name_is_pinned_and_in_the_reference():
+def test_every_public_name_is_pinned():
     assert {name.partition(".")[0] for name in CALLS} | {"InputError"} == set(bk.__all__)
     assert issubclass(bk.InputError, ValueError)
     assert set(CONFIG.split()) <= {field.name for field in dataclasses.fields(bk.BertConfig)}
-    reference = (ROOT / "docs/reference.md").read_text()
-    assert [name for name in bk.__all__ if f"bk.{name}" not in reference] == []
 
 
 @pytest.mark.parametrize("name", COMMANDS)

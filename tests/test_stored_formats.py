@@ -14,7 +14,6 @@ from support import EXAMPLES, FIXTURES, assert_close
 
 import bert_keras as bk
 from bert_keras.pretraining import shards
-from bert_keras.pretraining.run import pretrain
 
 STORED = FIXTURES / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -67,15 +66,15 @@ def test_a_prepared_corpus():
     assert shards.ids_of(corpus.read(document.start, document.stop)).tolist() == tokens["ids"]
 
 
-def test_a_training_checkpoint_resumes(tmp_path, monkeypatch, said):
+def test_a_training_checkpoint_resumes(tmp_path, monkeypatch, logs):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
-    pretrain("corpus.txt", "run", model="model", **EXPECTED["settings"])
-    assert "at step 3 of 6" in said.text
+    bk.pretrain("corpus.txt", "run", model="model", **EXPECTED["settings"])
+    assert "at step 3 of 6" in logs.text
     assert bk.load("run").predict("ada lives")["embedding"] == pytest.approx(EXPECTED["embedding_after_run"], abs=1e-3)
 
 
 @pytest.mark.parametrize("run", ["finetune", "early_exit", "distill"])
-def test_a_stopped_run_ends_as_the_release_would_have_ended_it(unzipped, run, said):
+def test_a_stopped_run_ends_as_the_release_would_have_ended_it(unzipped, run, logs):
     options = {"output": run, "epochs": 4, "batch_size": 4, "learning_rate": 0.01, "checkpoint_every": 1}
     if run == "finetune":
         model = bk.finetune("tagging", "two_blocks", EXAMPLES["tagging"], EXAMPLES["tagging"], crf=True, **options)
@@ -85,7 +84,7 @@ def test_a_stopped_run_ends_as_the_release_would_have_ended_it(unzipped, run, sa
     else:
         data = EXAMPLES["embedding"]
         model = bk.distill("two_blocks", "two_blocks", data, task="embedding", student_layers=[1], **options)
-    assert "at step 2 of 4" in said.text
+    assert "at step 2 of 4" in logs.text
     assert_close(model.predict(TEXTS), unzipped[run], 1e-3)
 
 
@@ -100,11 +99,11 @@ def test_a_keras_file_with_early_exits_or_of_a_users_own_model(unzipped, name):
     assert_close(logits.numpy().tolist(), unzipped[name])
 
 
-def test_exporting_beside_a_released_version_repairs_its_batching(unzipped, said):
+def test_exporting_beside_a_released_version_repairs_its_batching(unzipped, logs):
     config = Path("serving/batching.config")
     assert "pad_variable_length_inputs: true" in config.read_text()
     bk.export.saved_model(bk.load("two_blocks"), "serving")
-    assert "Repaired" in said.text
+    assert "Repaired" in logs.text
     assert "pad_" not in config.read_text()
     assert "splitting" not in config.read_text()  # The released tagger's `tags` have no fixed width.
 

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from contest import Arena, show
+from comparison import Arena, show
 
 import bert_keras as bk
 

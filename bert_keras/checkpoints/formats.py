@@ -12,14 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bert_keras import storage
 from bert_keras.checkpoints import hub, huggingface, kerashub, native, tf1
-from bert_keras.checkpoints.record import Checkpoint, reading
+from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
-from bert_keras.errors import InputError, quote
-from bert_keras.reporting import log
+from bert_keras.errors import InputError, quote, reading
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
-WRITERS = {"huggingface": huggingface.write, "tf1": tf1.write, "kerashub": kerashub.write}
+# A format is a module with `recognizes`, `read`, `read_vocabulary` and `write`. They are asked in this order.
+FORMATS = {"tf1": tf1, "kerashub": kerashub, "huggingface": huggingface}
 MAX_UNZIPPED_BYTES = 16 * 2**30
 _warned_of_casing: set[str] = set()
 
@@ -48,7 +49,7 @@ def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
     storage.check_ours(folder)
     with storage.staged(folder) as aside:
         aside.mkdir()
-        WRITERS[format_name](checkpoint, aside)
+        FORMATS[format_name].write(checkpoint, aside)
 
 
 @contextlib.contextmanager
@@ -89,12 +90,9 @@ def _find(model: storage.PathLike, with_weights: bool) -> Path:
 
 
 def _format_of(folder: Path, default: ModuleType | None = None) -> ModuleType:
-    if storage.current_file(folder, native.MANIFEST).exists():
-        return native
-    if (folder / tf1.CONFIG).exists() and (any(folder.glob("*.index")) or not (folder / "config.json").exists()):
-        return tf1
-    if (folder / "config.json").exists():
-        return kerashub if "class_name" in storage.read_json(folder / "config.json") else huggingface
+    for candidate in (native, *FORMATS.values()):
+        if candidate.recognizes(folder):
+            return candidate
     if (folder / native.RUN_MARKER).exists():
         raise InputError(f"{folder} is a training run that has not finished. Run its command again to finish it.")
     if default:

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bert_keras import storage
 from bert_keras.checkpoints import huggingface_config, huggingface_tokenizer, names, tensor_files
-from bert_keras.checkpoints.huggingface_config import MODEL_TYPES
-from bert_keras.checkpoints.record import Checkpoint, Weights, reading
-from bert_keras.errors import InputError, listing
-from bert_keras.reporting import log
+from bert_keras.checkpoints.record import Checkpoint, Weights
+from bert_keras.errors import InputError, listing, quote, reading
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
 read_vocabulary = huggingface_tokenizer.read_vocabulary
 # Index buffers, and copies of tied weights.
@@ -52,38 +51,53 @@ def _read_weights(folder: Path) -> Weights:
     raise InputError(f"{folder} has a config.json but no weights. Copy in one of {listing(WEIGHT_FILES)}.")
 
 
+def recognizes(folder: Path) -> bool:
+    return (folder / "config.json").exists()
+
+
 def read(folder: Path, source: str) -> Checkpoint:
     stored = storage.read_json(folder / "config.json")
     with reading(folder / "config.json"):
         config = huggingface_config.read_config(stored, source)
         theirs = _read_weights(folder)
-        family = MODEL_TYPES[stored.get("model_type", "bert")][0]
-        prefix = f"{family}." if any(name.startswith(f"{family}.") for name in theirs) else ""
-        table = list(names.names(family, config, prefix, "classifier.out_proj.weight" in theirs))
-        weights = names.to_ours(theirs, table)
+        family = config.family
+        prefix = family.weight_prefix if any(name.startswith(family.weight_prefix) for name in theirs) else ""
+        classifies_sequences = all(f"{name}.weight" in theirs for name in family.sequence_classifier_layers.values())
+        table = names.pytorch_names(names.layer_names(config, prefix, classifies_sequences))
+        weights, ours = names.to_ours(theirs, table), stored.get("bert_keras", {"task": None, "settings": {}})
         classifier = weights.get("classifier/dense/bias")
-        task, settings = huggingface_config.read_task(stored, folder, len(classifier()) if classifier else None)
+        head = huggingface_config.read_head(stored, folder, len(classifier()) if classifier else 0)
     names.report_unused(source, [name for name in theirs if not _REDUNDANT.search(name)], table)
-    return Checkpoint(source, config, read_vocabulary(folder), weights, task, settings)
+    return Checkpoint(source, config, read_vocabulary(folder), weights, ours["task"], ours["settings"], head)
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:
+    checkpoint = _in_a_family_that_holds_it(checkpoint)
+    config, classifies_sequences = checkpoint.config, checkpoint.head.architecture == "ForSequenceClassification"
+    table = names.pytorch_names(names.layer_names(config, config.family.weight_prefix, classifies_sequences))
+    kept = names.keep_writable(checkpoint, table, "Hugging Face")
+    ours = {"task": kept.task, "settings": kept.settings}
+    storage.write_json(folder / "config.json", huggingface_config.to_stored(checkpoint) | {"bert_keras": ours})
+    huggingface_tokenizer.write_vocabulary(checkpoint.vocabulary, folder, config)
+    tensor_files.write_safetensors(folder / "model.safetensors", names.to_theirs(kept.weights, table), format="pt")
+
+
+def _in_a_family_that_holds_it(checkpoint: Checkpoint) -> Checkpoint:
+    """A config may mix what transformers keeps apart, as a BERT with shared layers does. That is an ALBERT there."""
     config, weights = checkpoint.config, dict(checkpoint.weights)
-    if config.embedding_size and not config.share_layers:
-        raise InputError(
-            "Hugging Face has no architecture with narrow embeddings and unshared layers. "
-            "Keep this model in its own folder, or export a SavedModel."
-        )
     if config.share_layers and not config.embedding_size:
-        log.info("transformers shares layers only in ALBERT, so this is written as one, with no narrowing.")
+        log.info("transformers shares layers only with a projection after the embeddings, so an identity is added.")
+        config = dataclasses.replace(config, embedding_size=config.hidden_size)
         weights["embeddings/projection/kernel"] = lambda: np.eye(config.hidden_size, dtype=np.float32)
         weights["embeddings/projection/bias"] = lambda: np.zeros(config.hidden_size, np.float32)
-    stored = huggingface_config.to_stored(checkpoint)
-    family = MODEL_TYPES[stored["model_type"]][0]
-    classifies_sequences = stored["architectures"][0].endswith("ForSequenceClassification")
-    table = list(names.names(family, config, f"{family}.", classifies_sequences))
-    kept = names.keep_writable(dataclasses.replace(checkpoint, weights=weights), table, "Hugging Face")
-    stored["bert_keras"] = {"task": kept.task, "settings": kept.settings}
-    storage.write_json(folder / "config.json", stored)
-    huggingface_tokenizer.write_vocabulary(checkpoint.vocabulary, folder, config)
-    tensor_files.write_safetensors(folder / "model.safetensors", names.to_theirs(weights, table), format="pt")
+    differences = []
+    for model_type in (config.model_type, ""):
+        candidate = dataclasses.replace(checkpoint, config=dataclasses.replace(config, model_type=model_type))
+        read_back = huggingface_config.read_config(huggingface_config.to_stored(candidate), "").to_dict()
+        differences = [f"{k} = {quote(v)}" for k, v in candidate.config.to_dict().items() if read_back[k] != v]
+        if not differences:
+            return dataclasses.replace(candidate, weights=weights)
+    raise InputError(
+        f"Hugging Face's {config.model_type} architecture cannot have {' and '.join(differences)}. "
+        "Keep this model in its own folder, or export a SavedModel."
+    )

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from bert_keras import storage
-from bert_keras.checkpoints.record import reading
+from bert_keras import families
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals, read_lines, write_lines
 from bert_keras.config import BertConfig
-from bert_keras.errors import InputError
+from bert_keras.errors import InputError, listing, reading
+from bert_keras.families import FAMILIES
+from bert_keras.system import storage
 
 _SPECIAL_KEYS = {
     "pad": "pad_token",
@@ -16,9 +17,6 @@ _SPECIAL_KEYS = {
     "separator": "sep_token",
     "mask": "mask_token",
 }
-_ALBERT: dict[str, Any] = {"pad": "<pad>", "unknown": "<unk>"}
-_ROBERTA = _ALBERT | {"start": "<s>", "separator": "</s>", "mask": "<mask>", "double_separator": True}
-_ALBERT_MODEL, _XLM_ROBERTA_MODEL = "spiece.model", "sentencepiece.bpe.model"
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -54,38 +52,31 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
 
 def _read_model(folder: Path, model: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-    """The tokens by id, and the fields that follow from the kind of tokenizer."""
-    if (folder / "vocab.txt").exists():
-        return list(read_lines(folder / "vocab.txt")), {"algorithm": "wordpiece"}
-    if (folder / _ALBERT_MODEL).exists():
-        pieces, fields = _read_sentencepiece(folder / _ALBERT_MODEL)
-        return pieces, fields | _ALBERT | {"lowercase": True}
-    if (folder / _XLM_ROBERTA_MODEL).exists():
-        pieces, fields = _read_sentencepiece(folder / _XLM_ROBERTA_MODEL)
-        # fairseq put its own four special tokens in the place of SentencePiece's three.
-        return ["<s>", "<pad>", "</s>", "<unk>", *pieces[3:], "<mask>"], fields | _ROBERTA
-    if (folder / "merges.txt").exists():
-        merges = [line for line in read_lines(folder / "merges.txt") if not line.startswith("#version")]
+    """The tokens in id order, and the fields of the family whose vocabulary file the folder has."""
+    family = next((f for f in FAMILIES.values() if (folder / f.vocabulary_file).exists()), None)
+    if family is None:
+        family = families.of_tokenizer("byte_bpe" if "merges" in model else "wordpiece", "merges" in model)
+    path, fields = folder / family.vocabulary_file, {"algorithm": family.algorithm, **family.tokenizer}
+    if family.algorithm == "sentencepiece":
+        import sentencepiece
+
+        processor = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+        pieces = processor.id_to_piece(list(range(len(processor))))
+        return family.tokens_of(pieces), fields | {"sentencepiece_model": path.read_bytes()}
+    if path.exists() and family.algorithm == "wordpiece":
+        return list(read_lines(path)), fields
+    if path.exists():
+        merges = [line for line in read_lines(path) if not line.startswith("#version")]
         model = {"vocab": storage.read_json(folder / "vocab.json"), "merges": merges}
     if not isinstance(ids := model.get("vocab"), dict):
+        files = listing(dict.fromkeys(f.vocabulary_file for f in FAMILIES.values()))
         raise InputError(
-            f"{folder} has no vocabulary that can be read. Expected vocab.txt, a WordPiece or BPE "
-            f"tokenizer.json, {_ALBERT_MODEL} or {_XLM_ROBERTA_MODEL}. Copy the model's own into the folder."
+            f"{folder} has no vocabulary that can be read. Expected a WordPiece or BPE tokenizer.json, or one of "
+            f"{files}. Copy the model's own into the folder."
         )
     by_id = {index: token for token, index in ids.items()}
     tokens = [by_id.get(index, f"[missing{index}]") for index in range(min(max(by_id) + 1, 2 * len(ids)))]
-    if "merges" not in model:
-        return tokens, {"algorithm": "wordpiece"}
-    pairs = tuple(merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"])
-    return tokens, {"algorithm": "byte_bpe", "merges": pairs} | _ROBERTA
-
-
-def _read_sentencepiece(path: Path) -> tuple[list[str], dict[str, Any]]:
-    import sentencepiece
-
-    model = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
-    pieces = model.id_to_piece(list(range(len(model))))
-    return pieces, {"algorithm": "sentencepiece", "sentencepiece_model": path.read_bytes()}
+    return tokens, fields | {"merges": [m if isinstance(m, str) else " ".join(m) for m in model.get("merges", ())]}
 
 
 def write_vocabulary(vocabulary: Vocabulary, folder: Path, config: BertConfig) -> None:
@@ -95,17 +86,13 @@ def write_vocabulary(vocabulary: Vocabulary, folder: Path, config: BertConfig) -
     options["added_tokens_decoder"] = {
         vocabulary.ids[token]: {"content": token, "special": False, "normalized": True} for token in vocabulary.added
     }
+    options["tokenizer_class"], path = vocabulary.family.tokenizer_class, folder / vocabulary.family.vocabulary_file
     if vocabulary.algorithm == "wordpiece":
-        write_lines(folder / "vocab.txt", vocabulary.tokens)
-        options |= {
-            "tokenizer_class": "BertTokenizer",
-            "strip_accents": vocabulary.strip_accents,
-            "tokenize_chinese_chars": vocabulary.split_ideographs,
-        }
+        write_lines(path, vocabulary.tokens)
+        options |= {"strip_accents": vocabulary.strip_accents, "tokenize_chinese_chars": vocabulary.split_ideographs}
     elif vocabulary.algorithm == "byte_bpe":
         storage.write_json(folder / "vocab.json", vocabulary.ids)
-        write_lines(folder / "merges.txt", ["#version: 0.2", *vocabulary.merges])
+        write_lines(path, ["#version: 0.2", *vocabulary.merges])
     else:
-        name = _XLM_ROBERTA_MODEL if vocabulary.double_separator else _ALBERT_MODEL
-        (folder / name).write_bytes(vocabulary.sentencepiece_model)
+        path.write_bytes(vocabulary.sentencepiece_model)
     storage.write_json(folder / "tokenizer_config.json", options)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bert_keras import storage
-from bert_keras.checkpoints import tensor_files
-from bert_keras.checkpoints.record import Checkpoint, Weights, part_of, reading
+from bert_keras.checkpoints import names, tensor_files
+from bert_keras.checkpoints.record import Checkpoint, Weights, part_of
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.errors import InputError, listing, quote
-from bert_keras.reporting import log
+from bert_keras.errors import InputError, listing, quote, reading
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
 _FIELDS = {
     "vocabulary_size": "vocab_size",
@@ -108,6 +108,10 @@ def to_backbone(checkpoint: Checkpoint) -> Any:
     return backbone
 
 
+def recognizes(folder: Path) -> bool:
+    return (folder / "config.json").exists() and "class_name" in storage.read_json(folder / "config.json")
+
+
 def read_vocabulary(folder: Path) -> Vocabulary:
     with reading(folder / "tokenizer.json"):
         lowercase = storage.read_json(folder / "tokenizer.json")["config"].get("lowercase")
@@ -137,8 +141,7 @@ def _stored_paths(blocks: int) -> Iterator[tuple[str, str]]:
         for ours, theirs in zip(_BLOCK_LAYERS, _STORED_BLOCK_LAYERS, strict=True):
             layers[f"blocks/{index}/{ours}"] = f"{block}/{theirs}"
     for ours, theirs in layers.items():
-        pair = ("gamma", "beta") if ours.endswith("norm") else ("kernel", "bias")
-        for number, weight in enumerate(("embeddings",) if "embedding" in theirs else pair):
+        for number, weight in enumerate(names.weights_of(ours)):
             yield f"{ours}/{weight}", _plain(f"layers/{theirs}/vars/{number}")
 
 

@@ -3,16 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from bert_keras import storage
 from bert_keras.checkpoints import tensor_files
-from bert_keras.checkpoints.record import Checkpoint, reading
+from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, read_lines, write_lines
 from bert_keras.config import BertConfig
+from bert_keras.errors import reading
+from bert_keras.system import storage
 
 FORMAT_VERSION = 1
 MANIFEST = "bert_keras.json"
 WEIGHTS = "model.safetensors"
 RUN_MARKER = "run.json"  # A training run's folder is ours before it holds a model.
+
+
+def recognizes(folder: Path) -> bool:
+    return storage.current_file(folder, MANIFEST).exists()
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -41,8 +46,10 @@ def read(folder: Path, source: str) -> Checkpoint:
     manifest = read_manifest(folder)
     weights = tensor_files.read_safetensors(storage.current_file(folder, WEIGHTS))
     with reading(folder / MANIFEST):
-        config = BertConfig(**manifest["config"])
-        return Checkpoint(source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"])
+        fields, vocabulary = manifest["config"], read_vocabulary(folder)
+        if fields.get("position_offset"):  # Without a model_type, only the tokenizer tells the RoBERTas apart.
+            fields.setdefault("model_type", vocabulary.family.model_type if vocabulary.double_separator else "")
+        return Checkpoint(source, BertConfig(**fields), vocabulary, weights, manifest["task"], manifest["settings"])
 
 
 def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None:

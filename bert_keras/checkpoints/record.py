@@ -1,9 +1,8 @@
 """The neutral record that every checkpoint format is read into and written from."""
 
-import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,25 @@ import numpy as np
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError
-from bert_keras.fields import check_types
-from bert_keras.reporting import log
+from bert_keras.settings.validation import check_types
+from bert_keras.system.reporting import log
 
 # An array is read when it is called for, so that loading never holds the whole file beside the model.
-# Names are those of names.py, and kernels are [inputs, outputs].
+# A name is the path of attributes to the weight, as in "blocks/0/expand/kernel".
+# Kernels are [inputs, outputs].
 Weights = dict[str, Callable[[], np.ndarray]]
-ENCODER_PARTS = ("embeddings", "blocks", "pooler")
+ENCODER_PARTS = ("embeddings", "blocks", "final_norm", "pooler")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Head:
+    """A fine-tuned head as other libraries describe it. Each task recognizes its own, and describes it for them."""
+
+    architecture: str = ""  # How the class ends in transformers, as in "ForSequenceClassification".
+    problem_type: str | None = None
+    labels: tuple[str, ...] = ()
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # What sentence-transformers adds.
+    layer_of_setting: dict[str, str] = dataclasses.field(default_factory=dict)  # The layer that a setting needs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Checkpoint:
     weights: Weights
     task: str | None = None  # What the checkpoint was fine-tuned for,
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # and that task's settings.
+    head: Head = dataclasses.field(default_factory=Head)
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -43,23 +55,23 @@ class Checkpoint:
         return any(part_of(name) == part for name in self.weights)
 
     def fingerprint(self) -> str:
-        """Tells one state of training from another by the biases, which every step moves and which are small."""
+        """A short hash of the biases, which are small and which every training step changes."""
         biases = (self.weights[name]() for name in sorted(self.weights) if name.endswith("/bias"))
         return hashlib.sha256(b"".join(bias.astype("<f4").tobytes() for bias in biases)).hexdigest()[:12]
 
     def check_plain_bert(self, format_name: str) -> None:
         """For the formats that hold BERT and none of its relatives."""
         config, vocabulary = self.config, self.vocabulary
-        is_relative = config.share_layers or config.embedding_size or config.position_offset
-        if is_relative or not config.type_vocab_size or vocabulary.algorithm != "wordpiece":
+        is_bert = config.model_type == "bert" and config.type_vocab_size and vocabulary.algorithm == "wordpiece"
+        if not is_bert or config.share_layers or config.embedding_size or config.position_offset:
             raise InputError(
-                f"The {format_name} format holds BERT alone, and {self.source} is one of its relatives. "
+                f"The {format_name} format holds BERT alone, and {self.source} has another architecture. "
                 "Export it with --format huggingface."
             )
         if vocabulary.added or vocabulary.strip_accents is not None or not vocabulary.split_ideographs:
             log.warning(
                 "The %s format cannot record added tokens, nor rules for accents and ideographs other than "
-                "BERT's own. Some texts will be tokenized otherwise.",
+                "BERT's own. Some texts will be tokenized differently.",
                 format_name,
             )
 
@@ -67,17 +79,3 @@ class Checkpoint:
 def part_of(name: str) -> str:
     """The part of the encoder, or the head, to which a weight belongs."""
     return name.partition("/")[0]
-
-
-@contextlib.contextmanager
-def reading(path: object) -> Iterator[None]:
-    """Turns whatever another library raises about a damaged file into one message."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        reason = (str(error) or repr(error)).splitlines()[0][:200]
-        raise InputError(
-            f"{path} could not be read ({reason}). It is cut off or damaged: copy or download it again."
-        ) from error

@@ -10,8 +10,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_keras.checkpoints.record import Weights, reading
-from bert_keras.errors import InputError
+from bert_keras.checkpoints.record import Weights
+from bert_keras.errors import InputError, reading
 
 
 def read_safetensors(path: Path) -> Weights:

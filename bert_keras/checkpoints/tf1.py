@@ -3,21 +3,44 @@
 import functools
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from bert_keras import storage
 from bert_keras.checkpoints import names
-from bert_keras.checkpoints.record import Checkpoint, Weights, reading
+from bert_keras.checkpoints.record import Checkpoint, Head, Weights
 from bert_keras.checkpoints.vocabulary import Vocabulary, write_lines
 from bert_keras.config import BertConfig
-from bert_keras.errors import InputError
-from bert_keras.reporting import log
+from bert_keras.errors import InputError, reading
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
 CONFIG = "bert_config.json"
+_OUTPUT_SCOPES = {
+    "masked_lm": "cls/predictions/",
+    "sentence/dense": "cls/seq_relationship/",
+    "span/dense": "cls/squad/",
+    "classifier/dense": "",
+}
 _OPTIMIZER_STATE = re.compile(r"(^|/)(adam_[mv]|Adam(_1)?|AdamWeightDecayOptimizer(_1)?|global_step|beta\d_power)$")
+
+
+def recognizes(folder: Path) -> bool:
+    return (folder / CONFIG).exists() and (any(folder.glob("*.index")) or not (folder / "config.json").exists())
+
+
+def weight_names(config: BertConfig) -> list[names.Name]:
+    """Google's variable scopes are what PyTorch's names were made from, apart from the output layers."""
+    table = []
+    for layer, theirs in names.layer_names(config, "bert.").items():
+        scope = re.sub(r"/(?=\d)", "_", theirs.replace(".", "/"))
+        for weight in names.weights_of(layer):
+            if layer in _OUTPUT_SCOPES:  # These store a kernel as [outputs, inputs].
+                name = _OUTPUT_SCOPES[layer] + ("output_weights" if weight == "kernel" else "output_bias")
+            else:
+                name = scope if weight == "embeddings" else f"{scope}/{weight}"
+            table.append(names.Name(f"{layer}/{weight}", name, name.endswith("output_weights")))
+    return table
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -45,26 +68,22 @@ def read(folder: Path, source: str) -> Checkpoint:
     theirs: Weights = {
         name: functools.partial(read_array, name) for name in shapes if not _OPTIMIZER_STATE.search(name)
     }
-    table = list(names.names("tf1", config, "bert/"))
+    table = weight_names(config)
     names.report_unused(source, list(theirs), table)
-    task, settings = (ours["task"], ours["settings"]) if ours else _task_of(shapes)
-    return Checkpoint(source, config, read_vocabulary(folder), names.to_ours(theirs, table), task, settings)
+    weights, task, settings = names.to_ours(theirs, table), ours.get("task"), ours.get("settings", {})
+    return Checkpoint(source, config, read_vocabulary(folder), weights, task, settings, _head_of(shapes))
 
 
-def _task_of(shapes: dict[str, list[int]]) -> tuple[str | None, dict[str, Any]]:
-    if "cls/squad/output_bias" in shapes:
-        return "question_answering", {}
-    if "output_bias" not in shapes:
-        return None, {}
-    (classes,) = shapes["output_bias"]
-    # Google's checkpoints do not record the labels' names.
-    return ("regression", {}) if classes == 1 else ("classification", {"labels": list(map(str, range(classes)))})
+def _head_of(shapes: dict[str, list[int]]) -> Head:
+    if "output_bias" in shapes:  # Google's checkpoints do not record the labels' names.
+        return Head(architecture="ForSequenceClassification", labels=tuple(map(str, range(*shapes["output_bias"]))))
+    return Head(architecture="ForQuestionAnswering" if "cls/squad/output_bias" in shapes else "")
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:
     checkpoint.check_plain_bert("TensorFlow 1")
     config, vocabulary = checkpoint.config, checkpoint.vocabulary
-    table = list(names.names("tf1", config, "bert/"))
+    table = weight_names(config)
     kept = names.keep_writable(checkpoint, table, "TensorFlow 1")
     log.warning(
         'Google\'s config says only "gelu": its first code meant the erf form, its later code the tanh form. '

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bert_keras import families
 from bert_keras.errors import InputError, check_choice, listing
-from bert_keras.fields import check_types
+from bert_keras.settings.validation import check_types
 
 _SPECIAL_PATTERN = re.compile(r"\[\w+\]|</?\w+>")
 
@@ -42,6 +43,10 @@ class Vocabulary:
     @property
     def special_tokens(self) -> tuple[str, ...]:
         return self.pad, self.unknown, self.start, self.separator, self.mask
+
+    @property
+    def family(self) -> families.Bert:
+        return families.of_tokenizer(self.algorithm, self.double_separator)
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from bert_keras import samples, storage
+from bert_keras import samples
 from bert_keras.errors import InputError
-from bert_keras.reporting import log
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
 EXAMPLE = "bert-keras demo --output bert-keras-demo"
 REQUIRED = ()
@@ -18,7 +19,6 @@ _PARTS = ("vocab.txt", "pretrained", "topics", "serving", "topics.tflite")
 
 def run(output: str = "bert-keras-demo") -> None:
     from bert_keras import api, export
-    from bert_keras.pretraining.run import pretrain
 
     folder = Path(output)
     storage.check_ours(folder, _MARKER)
@@ -28,17 +28,12 @@ def run(output: str = "bert-keras-demo") -> None:
             storage.remove(folder / part)
         log.info("\n1. Pretraining a little, on a few bundled paragraphs.")
         start = _starting_point(folder)
-        pretrain(samples.CORPUS, folder / "pretrained", steps=20, batch_size=16, max_length=64, **start)
+        api.pretrain(samples.CORPUS, folder / "pretrained", steps=20, batch_size=16, max_length=64, **start)
         log.info("\n2. Fine-tuning on bundled, model-labelled sentences about four topics.")
-        options = {
-            "epochs": 12 if "model" in start else 60,
-            "batch_size": 16,
-            "learning_rate": 5e-4,
-            "best_epoch": False,
-        }
         model = api.finetune(
-            "classification", folder / "pretrained", samples.TOPICS, output=folder / "topics", **options
-        )
+            "classification", folder / "pretrained", samples.TOPICS, output=folder / "topics",
+            epochs=12 if "model" in start else 60, batch_size=16, learning_rate=5e-4,
+        )  # fmt: skip
         log.info("\n3. Exporting.")
         exports = [
             export.saved_model(model, folder / "serving"),

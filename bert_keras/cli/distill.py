@@ -2,26 +2,24 @@
 
 from typing import Any
 
-from bert_keras.cli import flags, streams
+from bert_keras.cli import streams
 from bert_keras.errors import InputError
+from bert_keras.settings.options import NOT_FOR_DISTILLATION, DistillOptions
+from bert_keras.settings.validation import names_of
 
 EXAMPLE = (
     "bert-keras distill --teacher runs/mine --student google/bert_uncased_L-2_H-128_A-2 --data texts.csv "
     "--eval dev.csv --output runs/small"
 )
 REQUIRED = ("teacher", "data", "output")
-OPTIONAL = (
-    *("student", "student_layers", "task", "eval", "epochs", "best_epoch", "temperature", "label_weight"),
-    *flags.TRAINING,
-    *flags.READING,
-    *(name for name in flags.TASK_SETTINGS if name not in ("layer_mix", "class_weights", "exit_threshold")),
-)
+OPTIONAL = tuple(name for name in names_of(("student", "eval"), DistillOptions) if name not in NOT_FOR_DISTILLATION)
 
 
 def run(teacher: str, data: str, output: str, student: str = "", eval: str | None = None, **options: Any) -> None:
     if not student and "student_layers" not in options:
         raise InputError(f"bert-keras distill needs --student or --student_layers. For example:\n  {EXAMPLE}")
-    from bert_keras.compression.distillation import distill
+    from bert_keras.compression.distillation import Distillation
+    from bert_keras.training.run import run
 
-    _, comparison = distill(teacher, student or teacher, data, eval, output, options)
-    streams.print_lines([comparison])
+    run(job := Distillation(teacher, student or teacher, data, eval, options), output)
+    streams.print_lines([job.comparison or {}])

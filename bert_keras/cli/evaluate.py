@@ -4,20 +4,24 @@ from typing import Any
 
 from bert_keras.cli import flags, streams
 from bert_keras.errors import InputError
+from bert_keras.settings.options import (
+    ObjectiveOptions,
+)
+from bert_keras.settings.validation import names_of, take
 
 EXAMPLE = "bert-keras evaluate --model runs/mine --data dev.csv"
 REQUIRED = ("model", "data")
 _FOR_CORPORA = ("examples", "layout", "seed")
 _FOR_EXAMPLES = ("per_label", "batch_size", *flags.READING)
-OPTIONAL = ("task", *_FOR_EXAMPLES, *flags.TASK_SETTINGS, *_FOR_CORPORA, "mask_rate", "whole_words", "sentence_task")
+OPTIONAL = names_of(("task",), _FOR_EXAMPLES, flags.TASK_SETTINGS, _FOR_CORPORA, ObjectiveOptions)
 
 
 def run(data: str, **options: Any) -> None:
     from bert_keras import api
 
     reads_corpus = options.get("task") == "pretraining"
-    how = flags.take(options, (*_FOR_CORPORA, "encoding") if reads_corpus else _FOR_EXAMPLES)
+    how = take(options, (*_FOR_CORPORA, "encoding") if reads_corpus else _FOR_EXAMPLES)
     options.pop("seed", None)  # Nothing else that is scored is random.
-    if misplaced := flags.take(options, (*_FOR_CORPORA, *_FOR_EXAMPLES)):
+    if misplaced := take(options, (*_FOR_CORPORA, *_FOR_EXAMPLES)):
         raise InputError(f"--{next(iter(misplaced))} does not go with this task. Leave it out.")
     streams.print_lines([api.load(**options).evaluate(data, **how)])

@@ -6,6 +6,7 @@ from typing import Any
 
 from bert_keras.cli import flags
 from bert_keras.errors import InputError, check_choice
+from bert_keras.settings.validation import take
 
 EXAMPLE = "bert-keras export --model runs/mine --format saved_model --output serving/mine"
 REQUIRED = ("model", "format", "output")
@@ -16,10 +17,10 @@ OPTIONAL = ("task", *_FOR_TFLITE, *flags.TASK_SETTINGS)
 
 def run(format: str, output: str, **options: Any) -> None:
     from bert_keras import api, export
-    from bert_keras.checkpoints.formats import WRITERS
+    from bert_keras.checkpoints.formats import FORMATS
 
-    check_choice("format", format, ("saved_model", "tflite", "mediapipe", *WRITERS))
-    for_tflite = flags.take(options, _FOR_TFLITE)
+    check_choice("format", format, ("saved_model", "tflite", "mediapipe", *FORMATS))
+    for_tflite = take(options, _FOR_TFLITE)
     taken = {"tflite": _FOR_TFLITE, "mediapipe": _FOR_MEDIAPIPE}.get(format, ())
     if unused := [
         name for name, value in for_tflite.items() if name not in taken and (name, value) != ("quantize", "none")

@@ -2,23 +2,15 @@
 
 from typing import Any
 
-from bert_keras.cli import flags
+from bert_keras.settings.options import FinetuneOptions
+from bert_keras.settings.validation import names_of
 
 EXAMPLE = (
     "bert-keras finetune --task classification --model google-bert/bert-base-uncased --train "
     "train.csv --output runs/mine"
 )
 REQUIRED = ("task", "model", "train", "output")
-OPTIONAL = (
-    "eval",
-    "epochs",
-    "best_epoch",
-    "early_exit",
-    "accuracy_budget",
-    *flags.TRAINING,
-    *flags.READING,
-    *flags.TASK_SETTINGS,
-)
+OPTIONAL = names_of(("eval",), FinetuneOptions)
 
 
 def run(**options: Any) -> None:

@@ -22,6 +22,7 @@ COMMANDS = ("demo", "vocab", "pretrain", "finetune", "distill", "evaluate", "pre
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     is_verbose = "--verbose" in arguments
+    logging.getLogger("bert_keras").propagate = False  # absl gives the root logger a handler that adds a prefix.
     if not is_verbose:
         _silence_libraries()
     try:

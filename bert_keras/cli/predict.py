@@ -4,6 +4,7 @@ from typing import Any
 
 from bert_keras.cli import flags, streams
 from bert_keras.errors import InputError
+from bert_keras.settings.validation import take
 
 EXAMPLE = 'bert-keras predict --model dslim/bert-base-NER "Ada moved to Paris."'
 REQUIRED = ("model",)
@@ -15,6 +16,6 @@ def run(texts: list[str], data: str | None = None, **options: Any) -> None:
     from bert_keras import api
 
     if options.get("task") == "pretraining":
-        raise InputError("The task pretraining is for evaluate alone. Use fill_mask or next_sentence to predict.")
-    source, how = streams.source(texts, data), flags.take(options, (*flags.READING, "batch_size"))
+        raise InputError("A model cannot predict with the task pretraining, which is for evaluate. Choose another.")
+    source, how = streams.source(texts, data), take(options, (*flags.READING, "batch_size"))
     streams.print_lines(api.load(**options).stream(source, **how))

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from bert_keras.cli import flags
+from bert_keras.settings.options import PretrainOptions
+from bert_keras.settings.validation import names_of
 
 EXAMPLE = "bert-keras pretrain --corpus texts/ --config bert_tiny --vocab vocab.txt --steps 10000 --output runs/mine"
 REQUIRED = ("corpus", "output")
-OPTIONAL = (
-    *("model", "config", "vocab", "lowercase", "steps", "max_length", "long_length", "long_share"),
-    *("mask_rate", "whole_words", "sentence_task", "held_out", "layout", "encoding", *flags.TRAINING),
-)
+OPTIONAL = names_of(("model", "config", "steps"), PretrainOptions)
 
 
 def run(**options: Any) -> None:
-    from bert_keras.pretraining.run import pretrain
+    from bert_keras import api
 
-    pretrain(**options)
+    api.pretrain(**options)

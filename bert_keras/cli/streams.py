@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bert_keras.errors import InputError, quote
-from bert_keras.reporting import log
+from bert_keras.system.reporting import log
 
 
 def source(texts: list[str], data: str | None) -> Any:

@@ -1,9 +1,10 @@
 """Show the tokens, ids and offsets of TEXT arguments, a --data file or stdin."""
 
 import itertools
-from typing import Any
+from typing import Any, cast
 
 from bert_keras.cli import streams
+from bert_keras.settings.options import ReadOptions
 
 EXAMPLE = 'bert-keras tokenize --model google-bert/bert-base-chinese "你好，世界"'
 REQUIRED = ("model",)
@@ -17,6 +18,6 @@ def run(model: str, texts: list[str], data: str | None = None, lowercase: bool |
 
     tokenizer = Tokenizer.from_pretrained(model, lowercase)
     source = texts if texts and not data else streams.source(texts, data)
-    stream = examples.read(source, [columns.TEXT], False, examples.ReadOptions(**reading))
+    stream = examples.read(source, [columns.TEXT], False, cast(ReadOptions, reading))
     while batch := [example["text"] for example in itertools.islice(stream, 256)]:
         streams.print_lines(tokenizer.tokenize(batch))

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_keras import predictor, storage
 from bert_keras.data.examples import Example
 from bert_keras.modeling.exits import normalized_entropy
-from bert_keras.pipeline import Pipeline
-from bert_keras.reporting import log, progress
+from bert_keras.pipelines import batching
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.system import storage
+from bert_keras.system.reporting import log, progress
 from bert_keras.tasks.contract import Tensors
 from bert_keras.text.unicode import Text
-from bert_keras.training.board import Board
+from bert_keras.training.folder import RunFolder
 
 CHART = "early_exit.png"
 _THRESHOLDS = np.arange(101) / 100
@@ -36,14 +37,14 @@ class Choice(NamedTuple):
 
 
 def choose(pipeline: Pipeline, examples: Sequence[Example], budget: float, given: float | None = None) -> Choice:
-    """The highest threshold that loses at most `budget`, as do all below it: a lucky one further up is no find."""
+    """The highest threshold that loses at most `budget`, as do all below it. One further up would be luck."""
     task = pipeline.task
 
     def read(texts: dict[str, Text]) -> Tensors:
         return {"logits": pipeline.network.logits_by_layer(task.featurize(pipeline.tokenizer, texts))}
 
     with progress("Trying the exits", total=len(examples), unit=" texts", leave=False) as bar:
-        answers = predictor.in_order(task, lambda _, x: predictor.split_rows(pipeline.in_graph(read, x)), examples, bar)
+        answers = batching.in_order(task, lambda _, x: batching.split_rows(pipeline.in_graph(read, x)), examples, bar)
         logits = np.stack([answer["logits"] for _, answer in answers])
     answered = zip(examples, logits[:, -1].argmax(1), strict=True)
     gold = np.array([task.targets(example)["label"] if task.has_labels(example) else own for example, own in answered])
@@ -53,12 +54,12 @@ def choose(pipeline: Pipeline, examples: Sequence[Example], budget: float, given
     return choice._replace(threshold=float(_THRESHOLDS[is_affordable][-1]) if given is None else given)
 
 
-def report(pipeline: Pipeline, examples: Sequence[Example], choice: Choice, folder: Path | None, board: Board) -> None:
-    """Says and draws accuracy against the latency that is measured here."""
+def report(pipeline: Pipeline, examples: Sequence[Example], choice: Choice, folder: RunFolder) -> None:
+    """Prints and draws accuracy against the latency that is measured here."""
     task, rows = pipeline.task, []
     for threshold in progress("Timing", sorted({*_TIMED_THRESHOLDS, choice.threshold}), unit=" thresholds"):
         pipeline.task = dataclasses.replace(task, exit_threshold=threshold)  # type: ignore[call-arg]
-        rows.append((threshold, *choice.outcome(threshold), predictor.latency(pipeline, examples)))
+        rows.append((threshold, *choice.outcome(threshold), pipeline.latency(examples)))
     pipeline.task = task
     measure = "accuracy" if any(map(task.has_labels, examples)) else "agreement"
     lines = [f"threshold  {measure:>9}  mean layer  ms a text"]
@@ -66,10 +67,9 @@ def report(pipeline: Pipeline, examples: Sequence[Example], choice: Choice, fold
         f"{t:9.2f}  {a:9.4f}  {n:10.2f}  {ms:9.2f}{'  <- kept' * (t == choice.threshold)}" for t, a, n, ms in rows
     ]
     log.info("%s", "\n".join(lines))
-    if folder:
-        with storage.staged(folder / CHART) as aside:
-            board.picture("early_exit", _draw(rows, choice.threshold, measure, aside), 0)
-        log.info("The chart of this is %s.", folder / CHART)
+    with storage.staged(folder.path / CHART) as aside:
+        folder.tensorboard.picture("early_exit", _draw(rows, choice.threshold, measure, aside), 0)
+    log.info("The output folder has this as a chart, %s.", CHART)
 
 
 def _draw(rows: Sequence[tuple[float, ...]], kept: float, measure: str, path: Path) -> np.ndarray:

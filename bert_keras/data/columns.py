@@ -22,12 +22,30 @@ _FIRST_OF_PAIR, _SECOND_OF_PAIR = ("question", "query"), ("sentence", "document"
 
 @dataclasses.dataclass(frozen=True)
 class Column:
+    """A field of a task's examples, and how it is found in a user's data.
+
+    Args:
+        field: Its name in an example.
+        names: The column names that it usually has, the likeliest first.
+        kind: "text", "label", "number" or "list". With "labels" or "any", the value stays as it is.
+        flag: The option that names its column: "text_column", "pair_column" or "label_column".
+        required: Whether every example must have it.
+        is_target: Whether it is needed for training and scoring alone, and not for prediction.
+
+    Example:
+        stars = bk.Column("stars", ("stars", "rating"), "number", "label_column", is_target=True)
+    """
+
     field: str
-    names: tuple[str, ...]  # Its usual names, the likeliest first.
-    kind: str = "text"  # "text", "label", "number", "list"; "labels" or "any" leave the value as it is.
-    flag: str | None = None  # The option by which a user names it.
+    names: tuple[str, ...]
+    kind: str = "text"
+    flag: str | None = None
     required: bool = True
-    is_target: bool = False  # Needed for training and scoring, and not for prediction.
+    is_target: bool = False
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return (*self.names, self.field)
 
 
 def names(text: str) -> tuple[str, ...]:
@@ -96,7 +114,7 @@ def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, A
         sides = places_of(_FIRST_OF_PAIR), places_of(_SECOND_OF_PAIR)
         positions |= {"text": sides[0][0], "text_pair": sides[1][0]} if all(sides) else {}
     for column in columns:
-        for name in () if column.field in positions else column.names:
+        for name in () if column.field in positions else column.spellings:
             found = [index for index in places_of([name]) if index not in positions.values()]
             if len(found) > 1:
                 raise InputError(
@@ -113,7 +131,7 @@ def missing(column: Column, keys: Sequence[Any], where: str) -> InputError:
     advice = f"Name it with --{column.flag}, by name or by position from 1." if column.flag else "Add it."
     return InputError(
         f"{where}: found no {column.field} among {listing(keys)}. "
-        f"Expected a column such as {listing(column.names[:3])}. {advice}"
+        f"Expected a column such as {listing(column.spellings[:3])}. {advice}"
     )
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from bert_keras.data import columns, examples
 from bert_keras.data.text_files import TextFile
 from bert_keras.errors import InputError, check_choice, quote
-from bert_keras.reporting import log, progress
-from bert_keras.storage import PathLike
+from bert_keras.system.reporting import log, progress
+from bert_keras.system.storage import PathLike
 
 LAYOUTS = ("auto", "blank_lines", "file", "line", "wikitext")
 _SUFFIXES = (".txt", ".text", ".jsonl", ".ndjson", ".raw", ".tokens", ".md", "")
@@ -73,7 +73,7 @@ def _documents(
 ) -> Iterator[Iterator[str]]:
     if _suffix(path) in (".json", ".jsonl", ".ndjson"):
         used.add("record")
-        for example in examples.read(path, [columns.TEXT], False, examples.ReadOptions(encoding=encoding)):
+        for example in examples.read(path, [columns.TEXT], False, {"encoding": encoding} if encoding else {}):
             lines = example["text"].split("\n")
             yield _sentences(iter(lines), _is_wrapped(lines))
         return

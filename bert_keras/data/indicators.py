@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bert_keras.data.columns import SAMPLE_ROWS, Column, as_number, as_text, match, spellings
 from bert_keras.errors import InputError, listing, quote
-from bert_keras.reporting import log
+from bert_keras.system.reporting import log
 
 _MARKS = {"1": True, "true": True, "0": False, "false": False}
 _NEVER_A_LABEL = {"", "id", "idx", "index", "unnamed:_0", "label", "labels"}

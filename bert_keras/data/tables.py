@@ -1,5 +1,6 @@
 """Rows of cells to records: finds the header, if there is one, below any title."""
 
+import copy
 import itertools
 import re
 from collections import Counter
@@ -9,32 +10,33 @@ from typing import Any
 from bert_keras.data import columns as column_rules
 from bert_keras.data import indicators
 from bert_keras.data.columns import SAMPLE_ROWS, Column, as_number
+from bert_keras.data.source import Records, Source
 from bert_keras.errors import InputError, listing, quote
-from bert_keras.reporting import log
+from bert_keras.system.reporting import log
 
 Row = tuple[str, list[str]]
 _TITLE_ROWS = 20
 
 
-def known_names(columns: Sequence[Column], chosen: Mapping[str, Any]) -> set[str]:
-    usual = {name for column in columns for name in column.names} | {"id", "idx", "index"}
-    return usual | {str(name).strip().lower() for name in chosen.values() if not str(name).isdecimal()}
+def known_names(source: Source) -> set[str]:
+    usual = {name for column in source.columns for name in column.spellings} | {"id", "idx", "index"}
+    return usual | {str(name).strip().lower() for name in source.chosen.values() if not str(name).isdecimal()}
 
 
-def read_records(
-    rows: Iterator[Row],
-    name: str,
-    columns: Sequence[Column],
-    chosen: Mapping[str, Any],
-    needed: Sequence[Column],
-    may_have_labels: bool = False,
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Records by field name. `needed` are the columns without which the table is no use."""
+def read_records(rows: Iterator[Row], source: Source) -> Records:
+    """Records by field name. The user's choice of columns is applied here, and so is taken from `source`."""
+    table, source.chosen = copy.copy(source), {}
+    return _records(rows, table)
+
+
+def _records(rows: Iterator[Row], source: Source) -> Records:
+    name, columns, chosen, needed = source.name, source.columns, source.chosen, source.needed
+    may_have_labels = source.labelled is None
     rows = _without_empty(rows, name, keeps_empty_texts=len(needed) <= 1)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not sample:
         return
-    start, header = _find_header([cells for _, cells in sample], known_names(columns, chosen))
+    start, header = _find_header([cells for _, cells in sample], known_names(source))
     if start:
         log.info("%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0]))
     body = sample[start + bool(header) :]

@@ -1,29 +1,27 @@
 """Opens a text file in whichever encoding it was saved, and reads it by lines in flat memory."""
 
 import codecs
-import functools
 import gzip
 import io
-import re
+import itertools
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
+
 from bert_keras.data.limits import MAX_RECORD_CHARACTERS, too_long
-from bert_keras.errors import InputError, listing, quote
-from bert_keras.reporting import log
+from bert_keras.errors import InputError, quote
+from bert_keras.system.reporting import log
 
 _CHUNK = 2**18
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-]
-_CHINESE_MARKS = "，。、；：？！“”‘’（）《》「」『』【】…—～·．\u3000"
-_WESTERN = re.compile("[àáâãäåæçèéêëìíîïñòóôõöøùúûüßœÀÁÄÅÇÉÈÑÓÖØÜ‘’“”–—…€£°«»¿¡©®™·•½´\xa0]{1,2}")
+# What people save tables in. Among all that chardet knows, a short file would often match a rare one better.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs", "cp949"),
+    *("cp932", "euc-jp", "cp874", *(f"cp{page}" for page in range(1250, 1257))),
+)
+_LEAST_CONFIDENCE = 0.04  # UTF-8 with a damaged byte scores below this, and so does a file too short to tell.
 
 
 class TextFile:
@@ -86,55 +84,17 @@ class TextFile:
 
     def _detect(self) -> str:
         with self._open() as file:
-            data = file.read(_CHUNK)
-            if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
-                return marked
-            even, odd = data[::2].count(0), data[1::2].count(0)
-            if max(even, odd) > max(len(data) / 100, 3 * min(even, odd), 2):
-                return "utf-16-be" if even > odd else "utf-16-le"
-            if data.count(0) > max(len(data) / 1000, 2):
-                raise InputError(f"{self.name} is binary, not text. Save it as CSV, TSV, JSON Lines or xlsx.")
-            while data and data.isascii():
-                data = file.read(_CHUNK)
-            data += file.read(_CHUNK)
-            data += re.match(b"[\x80-\xbf]*", file.read(3))[0]  # type: ignore[index]  # The rest of a character.
-        # Other encodings are rarely valid UTF-8 by chance, so a file that mostly is, is UTF-8 with damage.
-        as_utf8 = data.decode(errors="surrogateescape")
-        if 2 * len(re.findall("[\udc80-\udcff]", as_utf8)) <= len(re.findall("[^\0-\x7f\udc80-\udcff]", as_utf8)):
-            return "utf-8"
-        return self._choose_legacy(data)
-
-    def _choose_legacy(self, data: bytes) -> str:
-        scores = {encoding: _plausibility(data, encoding) for encoding in ("gb18030", "cp950", "cp1252")}
-        best, second = sorted(scores, key=lambda encoding: -scores[encoding])[:2]
-        if scores[best] < 0.6 or scores[best] - scores[second] < 0.1:
+            blocks = iter(lambda: file.read(_CHUNK), b"")
+            first = next(blocks, b"")
+            sample = next((block for block in itertools.chain([first], blocks) if not block.isascii()), first)
+        found = chardet.detect(sample.rstrip(b"\x1a"), max_bytes=_CHUNK, include_encodings=_ENCODINGS)
+        if found["encoding"] is None:
+            raise InputError(f"{self.name} is binary, not text. Save it as CSV, TSV, JSON Lines or xlsx.")
+        if found["confidence"] < _LEAST_CONFIDENCE:
             raise InputError(
-                f"{self.name} is not UTF-8, and there is too little to tell {listing([best, second])} apart. "
-                "Name its encoding with --encoding (gb18030, big5, cp1252), or save it as UTF-8."
+                f"{self.name} is not UTF-8, and its encoding is uncertain. Name it with --encoding, such as gb18030, "
+                "big5 or cp1252. If it should be UTF-8, --encoding utf-8 shows the damaged line."
             )
-        log.info("%s is read as %s.", self.name, {"cp950": "Big5", "cp1252": "Windows-1252"}.get(best, "GB18030"))
-        return best
-
-
-def _plausibility(data: bytes, encoding: str) -> float:
-    """The share of non-ASCII characters that would be everyday ones, were the file in this encoding."""
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(data)
-    except UnicodeError:
-        return 0.0
-    runs = re.findall("[^\0-\x7f]+", text)
-    if encoding == "cp1252":
-        everyday = sum(len(run) for run in runs if _WESTERN.fullmatch(run))
-    else:
-        # An accent and the letter after it can pass for one ideograph, but only in the middle of Latin text.
-        in_chinese = re.findall("(?<![a-z])[^\0-\x7f]+|[^\0-\x7f]{2,}", text)
-        everyday = sum(character in _common_characters(encoding) for character in "".join(in_chinese))
-    return everyday / max(sum(map(len, runs)), 1)
-
-
-@functools.cache
-def _common_characters(encoding: str) -> frozenset[str]:
-    """The first level, of the commonest characters, of GB 2312 or of Big5."""
-    leads, lowest_trail = (range(0xB0, 0xD8), 0xA1) if encoding == "gb18030" else (range(0xA4, 0xC7), 0x40)
-    pairs = (bytes([lead, trail]) for lead in leads for trail in range(lowest_trail, 0xFF))
-    return frozenset(pair.decode(encoding, "ignore") for pair in pairs) | frozenset(_CHINESE_MARKS)
+        if not found["encoding"].lower().startswith(("utf", "ascii")):
+            log.info("%s is read as %s. If that is wrong, pass --encoding.", self.name, found["encoding"])
+        return found["encoding"]

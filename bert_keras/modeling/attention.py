@@ -1,48 +1,58 @@
 """Multi-head self-attention: each token takes a weighted mean of the values of its sequence."""
 
-from collections.abc import Callable
-
 import keras
 import tensorflow as tf
 
 from bert_keras.config import BertConfig
 from bert_keras.modeling import parts
 from bert_keras.modeling.layout import Padded, merge_heads, split_heads
+from bert_keras.modeling.positions import LearnedPositions
 
-_MASKED = -30_000.0  # Leaves padding no weight after the softmax, and is finite in float16.
+_MASKED = -30_000.0  # Leaves a token no weight after the softmax, and is still finite in float16.
 
 
 class SelfAttention(parts.BuiltLayer):
-    def __init__(self, config: BertConfig, initialize: Callable[..., tf.Tensor]) -> None:
+    def __init__(
+        self, config: BertConfig, initialize: parts.Initializer, positions: LearnedPositions, block: int
+    ) -> None:
         super().__init__(name="attention")
-        hidden = config.hidden_size
+        hidden, self.positions, self.block = config.hidden_size, positions, block
         self.heads, self.head_size = config.num_attention_heads, hidden // config.num_attention_heads
         self.query_key_value = parts.dense(hidden, 3 * hidden, initialize, "query_key_value")
         self.dropout = keras.layers.Dropout(config.attention_probs_dropout_prob)
         self.merge = parts.dense(hidden, hidden, initialize, "merge")
+        self.built = True
 
     def attend(
-        self, tokens: tf.Tensor, layout: Padded, positions: tf.Tensor | None, training: bool
+        self, tokens: tf.Tensor, layout: Padded, picks: tf.Tensor | None, bias: tf.Tensor | None, training: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """[tokens, hidden] -> the same, and the weights [batch, heads, length, length].
+        """[tokens, hidden] -> the same, and the attention weights [batch, heads, length, length].
 
-        With `positions` [batch, picks], only those tokens ask, and the result is [batch * picks, hidden].
+        With `picks` [batch, picks], only the tokens in those columns are queries, and the result has only their rows.
+        `bias` [batch, heads or 1, length, length] is added to the scores.
         """
         projected = self.query_key_value(tokens)
         query, key, value = layout.to_heads(projected, 3, self.heads)  # [batch, heads, length, head_size]
-        if positions is not None:
-            picked = layout.pick(projected, positions)[:, : self.heads * self.head_size]
-            query = split_heads(picked, layout.batch, self.heads)
+        query_columns = key_columns = tf.expand_dims(tf.range(layout.length), 0)
+        if picks is not None:
+            picked = layout.pick(projected, picks)[:, : self.heads * self.head_size]
+            query, query_columns = split_heads(picked, layout.batch, self.heads), picks
+            bias = None if bias is None else tf.gather(bias, picks, axis=2, batch_dims=1)
+        query = self.positions.rotate(query, query_columns, self.block)
+        key = self.positions.rotate(key, key_columns, self.block)
 
         scores = tf.matmul(query * self.head_size**-0.5, key, transpose_b=True)
-        penalty = tf.reshape(padding_penalty(layout, scores.dtype), [layout.batch, 1, 1, layout.length])
-        weights = tf.nn.softmax(scores + penalty)
+        scores = self.positions.add_bias(
+            scores if bias is None else scores + bias, query_columns, key_columns, self.block
+        )
+        padding = tf.reshape(mask_to_bias(layout.is_real, scores.dtype), [layout.batch, 1, 1, layout.length])
+        weights = tf.nn.softmax(scores + padding)
         mixed = tf.matmul(self.dropout(weights, training=training), value)
 
-        to_rows = layout.from_heads if positions is None else merge_heads
+        to_rows = layout.from_heads if picks is None else merge_heads
         return self.merge(to_rows(mixed, self.heads, self.head_size)), weights
 
 
-def padding_penalty(layout: Padded, dtype: tf.DType) -> tf.Tensor:
-    """[batch, length], to add to scores before their softmax."""
-    return tf.cast(tf.where(layout.is_real, 0.0, _MASKED), dtype)
+def mask_to_bias(mask: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """What to add to scores so that their softmax is zero wherever `mask` is."""
+    return tf.cast(tf.where(tf.cast(mask, tf.bool), 0.0, _MASKED), dtype)

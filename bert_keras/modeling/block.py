@@ -1,6 +1,4 @@
-"""One Transformer block: attention, then a feed-forward network, each added to its input and normalized."""
-
-from collections.abc import Callable
+"""One Transformer block: attention and then a feed-forward network, each added to its own input."""
 
 import keras
 import tensorflow as tf
@@ -12,29 +10,45 @@ from bert_keras.modeling.layout import layout_of
 
 
 class Block(parts.BuiltLayer):
-    def __init__(self, config: BertConfig, initialize: Callable[..., tf.Tensor], unpadded: bool, name: str) -> None:
-        super().__init__(name=name)
+    """BERT normalizes each sum. A pre-norm family normalizes each sublayer's input instead."""
+
+    def __init__(
+        self, config: BertConfig, initialize: parts.Initializer, attention: SelfAttention, unpadded: bool
+    ) -> None:
+        super().__init__(name=f"block_{attention.block}")
         self.config, self.unpadded = config, unpadded
-        self.attention = SelfAttention(config, initialize)
-        self.attention.built = True
-        self.attention_norm = parts.norm(config.hidden_size, config, "attention_norm")
-        self.expand = parts.dense(config.hidden_size, config.intermediate_size, initialize, "expand")
-        self.contract = parts.dense(config.intermediate_size, config.hidden_size, initialize, "contract")
-        self.output_norm = parts.norm(config.hidden_size, config, "output_norm")
+        hidden, inner = config.hidden_size, config.intermediate_size
+        self.attention = attention
+        self.attention_norm = parts.norm(hidden, config, "attention_norm")
+        self.expand = parts.dense(hidden, 2 * inner if config.family.gated else inner, initialize, "expand")
+        self.contract = parts.dense(inner, hidden, initialize, "contract")
+        self.output_norm = parts.norm(hidden, config, "output_norm")
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
 
     def call(
-        self, tokens: tf.Tensor, padding_mask: tf.Tensor, positions: tf.Tensor | None = None, training: bool = False
+        self,
+        tokens: tf.Tensor,
+        padding_mask: tf.Tensor,
+        picks: tf.Tensor | None = None,
+        bias: tf.Tensor | None = None,
+        training: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """[tokens, hidden] -> the same, or only the rows at `positions`; and the attention weights."""
-        layout = layout_of(padding_mask, self.unpadded)
-        attended, weights = self.attention.attend(tokens, layout, positions, training)
-        if positions is not None:
-            tokens = layout.pick(tokens, positions)
-        tokens = self.attention_norm(tokens + self.dropout(attended, training=training))
+        """[tokens, hidden] -> the same, or only the rows of `picks`; and the attention weights."""
+        layout, pre_norm = layout_of(padding_mask, self.unpadded), self.config.family.pre_norm
+        inputs = self.attention_norm(tokens) if pre_norm else tokens
+        attended, weights = self.attention.attend(inputs, layout, picks, bias, training)
+        tokens = (tokens if picks is None else layout.pick(tokens, picks)) + self.dropout(attended, training=training)
 
-        transformed = self.contract(parts.ACTIVATIONS[self.config.hidden_act](self.expand(tokens)))
-        return self.output_norm(tokens + self.dropout(transformed, training=training)), weights
+        inputs = self.output_norm(tokens) if pre_norm else (tokens := self.attention_norm(tokens))
+        tokens += self.dropout(self._feed_forward(inputs), training=training)
+        return tokens if pre_norm else self.output_norm(tokens), weights
+
+    def _feed_forward(self, tokens: tf.Tensor) -> tf.Tensor:
+        activation, expanded = parts.ACTIVATIONS[self.config.hidden_act], self.expand(tokens)
+        if self.config.family.gated:
+            values, gates = tf.split(expanded, 2, axis=1)
+            return self.contract(activation(values) * gates)
+        return self.contract(activation(expanded))
 
     def compute_output_spec(self, tokens: keras.KerasTensor, *_: object, **__: object) -> tuple[keras.KerasTensor, ...]:
         weights = keras.KerasTensor((None, self.config.num_attention_heads, None, None), self.compute_dtype)

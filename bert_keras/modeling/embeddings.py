@@ -1,7 +1,5 @@
 """A token's first vector: the sum of what it is, where it stands and which text it belongs to."""
 
-from collections.abc import Callable
-
 import keras
 import tensorflow as tf
 
@@ -12,12 +10,13 @@ from bert_keras.modeling.layout import layout_of
 
 
 class Embeddings(parts.BuiltLayer):
-    def __init__(self, config: BertConfig, initialize: Callable[..., tf.Tensor], unpadded: bool) -> None:
+    def __init__(self, config: BertConfig, initialize: parts.Initializer, has_positions: bool, unpadded: bool) -> None:
         super().__init__(name="embeddings")
         self.config, self.unpadded = config, unpadded
         size = config.embedding_size or config.hidden_size
         self.tokens = parts.table(config.vocab_size, size, initialize, "tokens")
-        self.positions = parts.table(config.max_position_embeddings, size, initialize, "positions")
+        if has_positions:
+            self.positions = parts.table(config.max_position_embeddings, size, initialize, "positions")
         if config.type_vocab_size:
             self.segments = parts.table(config.type_vocab_size, size, initialize, "segments")
         self.norm = parts.norm(size, config, "norm")
@@ -38,7 +37,8 @@ class Embeddings(parts.BuiltLayer):
         vectors = self.tokens(layout.to_tokens(token_ids))
         if self.config.type_vocab_size:
             vectors += self.segments(tf.minimum(layout.to_tokens(segment_ids), self.config.type_vocab_size - 1))
-        vectors += self.positions(layout.columns() + self.config.position_offset)
+        if hasattr(self, "positions"):
+            vectors += self.positions(layout.columns() + self.config.position_offset)
         vectors = self.dropout(self.norm(vectors), training=training)
         return self.projection(vectors) if self.config.embedding_size else vectors
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from bert_keras.config import BertConfig
 from bert_keras.modeling import parts
-from bert_keras.modeling.attention import padding_penalty
+from bert_keras.modeling.attention import mask_to_bias
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.modeling.layout import Padded, layout_of
 
@@ -31,7 +31,7 @@ class Exit(parts.BuiltLayer):
         """[tokens, hidden] -> logits [batch, classes]"""
         vectors = tf.nn.relu(self.narrow(tokens))
         scores = tf.transpose(tf.gather(self.salience(vectors), layout.rows()), [0, 2, 1])  # [batch, pools, length]
-        weights = tf.nn.softmax(scores + tf.expand_dims(padding_penalty(layout, scores.dtype), 1))
+        weights = tf.nn.softmax(scores + tf.expand_dims(mask_to_bias(layout.is_real, scores.dtype), 1))
         return self.dense(tf.reshape(tf.matmul(weights, tf.gather(vectors, layout.rows())), [-1, _POOLS * _WIDTH]))
 
 
@@ -70,9 +70,9 @@ class Exits(parts.BuiltLayer):
     def all_logits(self, encoder: BertEncoder, inputs: Tensors, head: Callable[[Tensors], tf.Tensor]) -> tf.Tensor:
         """[batch, layers, classes]: what each exit says, and last what the head says."""
         mask = inputs["padding_mask"]
-        layout, tokens, logits = layout_of(mask, encoder.options["unpadded"]), encoder.embed(inputs), []
+        layout, tokens, logits = layout_of(mask, encoder.unpadded), encoder.embed(inputs), []
         for index, exit_ in enumerate(self.after_block):
-            tokens = tf.stop_gradient(encoder.block(index)(tokens, mask)[0])
+            tokens = tf.stop_gradient(encoder.run_block(index, tokens, mask)[0])
             logits.append(exit_.classify(tokens, layout))
         return tf.stack([*logits, tf.stop_gradient(_last_logits(encoder, tokens, mask, head))], 1)
 
@@ -90,11 +90,11 @@ class Exits(parts.BuiltLayer):
         """
 
         def through(index: int, batch: _Batch) -> _Batch:
-            layout = layout_of(batch.padding_mask, encoder.options["unpadded"])
+            layout = layout_of(batch.padding_mask, encoder.unpadded)
             if index == len(self.after_block):
                 logits = _last_logits(encoder, batch.tokens, batch.padding_mask, head)
                 return batch.after(index + 1, logits, batch.places >= 0, layout)
-            batch = batch._replace(tokens=encoder.block(index)(batch.tokens, batch.padding_mask)[0])
+            batch = batch._replace(tokens=encoder.run_block(index, batch.tokens, batch.padding_mask)[0])
             logits = self.after_block[index].classify(batch.tokens, layout)
             return batch.after(index + 1, logits, normalized_entropy(logits) <= threshold, layout)
 
@@ -119,7 +119,7 @@ def _last_logits(
     encoder: BertEncoder, tokens: tf.Tensor, padding_mask: tf.Tensor, head: Callable[[Tensors], tf.Tensor]
 ) -> tf.Tensor:
     firsts = tf.fill([tf.shape(padding_mask)[0], 1], 0)
-    vectors, _ = encoder.block(encoder.config.num_hidden_layers - 1)(tokens, padding_mask, firsts)
+    vectors, _ = encoder.run_block(encoder.config.num_hidden_layers - 1, tokens, padding_mask, firsts)
     return head({"pooled_output": encoder.pooler(tf.expand_dims(vectors, 1))})
 
 

@@ -82,7 +82,7 @@ def merge_heads(values: tf.Tensor, heads: int, size: int) -> tf.Tensor:
 
 
 def layout_of(padding_mask: tf.Tensor, unpadded: bool) -> Padded:
-    """Each layer asks for itself. TensorFlow merges the repeated index arithmetic into one."""
-    # TensorFlow exports no other way to learn that `jit_compile=True` is in force.
+    """Every layer calls this. TensorFlow merges the repeated index arithmetic, so it runs once."""
+    # A user's own model may be compiled with `jit_compile=True`, and TensorFlow has no public way to tell.
     under_xla = tf.__internal__.get_enclosing_xla_context() is not None
     return Unpadded(padding_mask) if unpadded and not under_xla else Padded(padding_mask)

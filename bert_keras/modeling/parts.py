@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from bert_keras.config import BertConfig
 
+Initializer = Callable[..., tf.Tensor]
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": tf.nn.gelu,
     "gelu_tanh": functools.partial(tf.nn.gelu, approximate=True),
@@ -33,12 +34,12 @@ class LayerNorm(keras.layers.LayerNormalization):
         return tf.cast(scaled * self.gamma.value + self.beta.value, self.compute_dtype)
 
 
-def initializer(config: BertConfig) -> Callable[..., tf.Tensor]:
+def initializer(config: BertConfig) -> Initializer:
     # A Keras initializer repeats its numbers on every call, so each weight gets a new one.
     return lambda shape, dtype=None: keras.initializers.TruncatedNormal(stddev=config.initializer_range)(shape, dtype)
 
 
-def dense(inputs: int, outputs: int, initialize: Callable[..., tf.Tensor], name: str, **options: str) -> keras.Layer:
+def dense(inputs: int, outputs: int, initialize: Initializer, name: str, **options: str) -> keras.Layer:
     layer = Dense(outputs, kernel_initializer=initialize, name=name, **options)
     layer.build((None, inputs))
     return layer
@@ -50,7 +51,7 @@ def norm(size: int, config: BertConfig, name: str) -> keras.Layer:
     return layer
 
 
-def table(rows: int, size: int, initialize: Callable[..., tf.Tensor], name: str) -> keras.Layer:
+def table(rows: int, size: int, initialize: Initializer, name: str) -> keras.Layer:
     layer = keras.layers.Embedding(rows, size, embeddings_initializer=initialize, name=name)
     layer.build()
     return layer

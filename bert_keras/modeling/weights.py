@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from bert_keras.checkpoints.record import Checkpoint, Weights
 from bert_keras.errors import InputError, quote
-from bert_keras.reporting import log
+from bert_keras.modeling.positions import POSITIONS
+from bert_keras.system.reporting import log
 
 # The three projections of attention are one matrix in the model, and three in every checkpoint.
 _FUSED = "query_key_value"
@@ -20,12 +21,13 @@ def unfilled(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
     return tf.raw_ops.Empty(shape=shape, dtype=dtype or tf.float32)
 
 
-def dump(layer: keras.Layer, path: str) -> Weights:
+def dump(layers: dict[str, keras.Layer]) -> Weights:
     def read(variable: keras.Variable, index: int, count: int) -> np.ndarray:
         return np.split(variable.numpy(), count, axis=-1)[index] if count > 1 else np.asarray(variable.numpy())
 
     return {
         name: functools.partial(read, variable, index, len(names))
+        for path, layer in layers.items()
         for names, variable in _variables(layer, path)
         for index, name in enumerate(names)
     }
@@ -51,10 +53,11 @@ def load_head(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
 def check_sizes(checkpoint: Checkpoint) -> None:
     """Compares the config with a few weights before a model of its size is allocated."""
     config = checkpoint.config
-    last = 0 if config.share_layers else config.num_hidden_layers - 1
-    _read(checkpoint, f"blocks/{last}/expand/kernel", (config.hidden_size, config.intermediate_size))
+    last_block = f"blocks/{config.distinct_blocks - 1}"
+    _read(checkpoint, f"{last_block}/contract/kernel", (config.intermediate_size, config.hidden_size))
     width = config.embedding_size or config.hidden_size
-    _read(checkpoint, "embeddings/positions/embeddings", (config.max_position_embeddings, width))
+    if POSITIONS[config.family.positions].has_table:
+        _read(checkpoint, "embeddings/positions/embeddings", (config.max_position_embeddings, width))
     if config.type_vocab_size:
         _read(checkpoint, "embeddings/segments/embeddings", (config.type_vocab_size, width))
 
@@ -84,7 +87,7 @@ def _variables(layer: keras.Layer, path: str) -> Iterator[tuple[list[str], keras
 
 
 def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
-    """Inner layers come first, so a variable's first name is the one by its owner."""
+    """Inner layers come first, so a variable is named after the layer that made it."""
     attributes = {name: value for name, value in vars(layer).items() if not name.startswith("_")}
     if isinstance(layer, keras.Model):
         attributes = {"layers": layer.layers}

@@ -3,18 +3,21 @@
 import dataclasses
 import itertools
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import InputError, check_choice, check_instance, check_range
-from bert_keras.fields import check_types
-from bert_keras.pretraining import sampling, shards
+from bert_keras.pretraining import objectives, shards
+from bert_keras.pretraining.masking import Masker
+from bert_keras.pretraining.objectives.contract import Rows
 from bert_keras.pretraining.preparation import prepare
 from bert_keras.pretraining.shards import Split
-from bert_keras.text.masking import Masker
+from bert_keras.settings.options import Corpus, ObjectiveOptions
+from bert_keras.settings.validation import check_names, check_types
 from bert_keras.text.packing import special_token_count
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.training.trainer import Batch, epoch_dataset
@@ -27,22 +30,21 @@ class ExampleSettings:
     max_length: int = 128
     mask_rate: float = 0.15
     whole_words: bool = False
-    sentence_task: str = "next"  # Or "order", as in ALBERT, or "none", as in RoBERTa.
+    sentence_task: str = "next"
+    objective: str = "masked"
 
     def __post_init__(self) -> None:
         check_types(self)
         check_range("max_length", self.max_length, 8)
         check_range("mask_rate", self.mask_rate, 0.01, 0.9)
-        check_choice("sentence_task", self.sentence_task, ("next", "order", "none"))
+        objectives.choose(self.objective, self.sentence_task)
 
     @classmethod
-    def for_model(cls, vocabulary: Vocabulary, longest: int, given: dict[str, Any]) -> "ExampleSettings":
-        """What is not `given` follows the model's family: RoBERTa has no sentence task, and ALBERT has order."""
-        for name in given:
-            check_choice("setting", name, [field.name for field in dataclasses.fields(cls)])
-        task = "none" if vocabulary.double_separator else "order" if vocabulary.sentencepiece_model else "next"
-        defaults: dict[str, Any] = {"max_length": min(cls.max_length, longest), "sentence_task": task}
-        return cls(**defaults | given)
+    def for_model(cls, vocabulary: Vocabulary, longest: int, given: Mapping[str, Any]) -> "ExampleSettings":
+        """The sentence task that is not `given` is the one of the tokenizer's family."""
+        check_names(given, cls)
+        defaults = {"max_length": min(cls.max_length, longest), "sentence_task": vocabulary.family.sentence_task}
+        return cls(**{**defaults, **given})
 
 
 class Batches:
@@ -55,14 +57,15 @@ class Batches:
                 f"The corpus has {corpus.tokens} tokens in {corpus.documents} documents: too few to learn "
                 "from. Add text."
             )
-        if settings.sentence_task == "next" and corpus.documents < 2:
+        self._objectives = _, self._sentences = objectives.choose(settings.objective, settings.sentence_task)
+        if corpus.documents < self._sentences.fewest_documents:
             raise InputError(
                 "The corpus is one document, too small for next-sentence prediction, which draws from another one. "
                 "Put blank lines between its documents, set --layout, or use --sentence_task order or none."
             )
         self._corpus, self._settings, self._batch_size, self._seed = corpus, settings, batch_size, seed
         self._vocabulary, self._masker = vocabulary, Masker(vocabulary, settings.mask_rate)
-        self._room = settings.max_length - special_token_count(vocabulary, 1 if settings.sentence_task == "none" else 2)
+        self._room = settings.max_length - special_token_count(vocabulary, 1 + self._sentences.is_pair)
         # An epoch draws one example from each of this many equal stretches of the corpus.
         self.examples_per_epoch = max(math.ceil(corpus.tokens / self._room), corpus.documents)
         self.steps_per_epoch = math.ceil(self.examples_per_epoch / batch_size)
@@ -85,20 +88,12 @@ class Batches:
             draws[:, row] = random.random((Masker.DRAWS, shape[1]))
 
         begins_word = (stream & shards.BEGINS_WORD) > 0 if self._settings.whole_words else None
-        token_ids, positions, masked_ids, weights = self._masker(shards.ids_of(stream), draws, begins_word)
-        inputs = {
-            "token_ids": token_ids,
-            "segment_ids": segment_ids,
-            "padding_mask": padding_mask,
-            "masked_positions": positions,
-        }
-        sentence_weights = np.full(len(numbers), self._settings.sentence_task != "none", np.float32)
-        return inputs, {
-            "masked_ids": masked_ids,
-            "masked_weights": weights,
-            "sentence_labels": labels,
-            "sentence_weights": sentence_weights,
-        }
+        drawn = Rows(shards.ids_of(stream), begins_word, labels, draws, self._masker)
+        inputs, targets = {"token_ids": drawn.token_ids, "segment_ids": segment_ids, "padding_mask": padding_mask}, {}
+        for own_inputs, own_targets in (objective.featurize(drawn) for objective in self._objectives):
+            inputs |= own_inputs
+            targets.update(own_targets)
+        return inputs, targets
 
     def _example(self, number: int, random: np.random.Generator) -> tuple[np.ndarray, int, int]:
         """The row's tokens, how many of them are of the first segment, and its sentence label."""
@@ -107,22 +102,21 @@ class Batches:
         offset = min(
             int((stretch + random.random()) * self._corpus.tokens / self.examples_per_epoch), self._corpus.tokens - 1
         )
-        vocabulary, task = self._vocabulary, self._settings.sentence_task
+        vocabulary = self._vocabulary
         start, separator = (
             np.array([vocabulary.ids[t]], shards.TOKEN) | shards.BEGINS_WORD
             for t in (vocabulary.start, vocabulary.separator)
         )
-        if task == "none":
-            passages = sampling.full_row(self._corpus, offset, self._room)
+        passages, label = self._sentences.draw(self._corpus, offset, self._room, random)
+        if not self._sentences.is_pair:
             tokens = np.concatenate([start, *(part for passage in passages for part in (passage, separator))])
-            return tokens, len(tokens), sampling.IS_NEXT
-        first, second, label = sampling.sentence_pair(self._corpus, offset, self._room, task == "order", random)
+            return tokens, len(tokens), label
         between = [separator] * (1 + vocabulary.double_separator)
-        return np.concatenate([start, first, *between, second, separator]), len(first) + 2, label
+        return np.concatenate([start, passages[0], *between, passages[1], separator]), len(passages[0]) + 2, label
 
 
 def pretraining_dataset(
-    corpus: Any,
+    corpus: Corpus,
     tokenizer: Tokenizer,
     *,
     batch_size: int = 32,
@@ -130,12 +124,25 @@ def pretraining_dataset(
     split: str = "all",
     layout: str = "auto",
     encoding: str | None = None,
-    **settings: Any,
+    **settings: Unpack[ObjectiveOptions],
 ) -> tf.data.Dataset:
-    """Batches for `BertPretrainer.fit`, from files, folders or globs of text.
+    """Batches for `BertPretrainer.fit`.
 
-    One pass is an epoch, and each has fresh pairs and masks: `.repeat()` it to train by steps. `split` is "all",
-    "train" or "held_out", whose masks stay fixed. `settings` are max_length, mask_rate, whole_words and sentence_task.
+    Args:
+        corpus: Files, folders or globs of text.
+        tokenizer: The model's.
+        batch_size: Examples in a batch.
+        seed: Decides the pairs and the masks.
+        split: "all", "train" or "held_out". The held-out examples are the same in every epoch.
+        layout: What separates documents: "blank_lines", "file", "line" or "wikitext".
+        encoding: The files' encoding, where it cannot be detected.
+        **settings: How examples are made.
+
+    Returns:
+        A dataset whose every pass is an epoch with new pairs and masks. `.repeat()` it to train by steps.
+
+    Example:
+        batches = bk.pretraining_dataset("corpus.txt", bk.Tokenizer.from_pretrained(TINY), max_length=64)
     """
     check_instance("The tokenizer", tokenizer, Tokenizer, "Make one with Tokenizer.from_pretrained.")
     check_choice("split", split, ("all", "train", "held_out"))

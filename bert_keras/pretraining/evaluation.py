@@ -11,7 +11,8 @@ from bert_keras.errors import InputError, check_range
 from bert_keras.pretraining.dataset import Batches, ExampleSettings
 from bert_keras.pretraining.model import BertPretrainer
 from bert_keras.pretraining.preparation import prepare
-from bert_keras.reporting import log, progress
+from bert_keras.settings.options import Corpus
+from bert_keras.system.reporting import log, progress
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.training.step import total_loss
 from bert_keras.training.trainer import Batch
@@ -53,10 +54,10 @@ class PretrainingEvaluator:
         self._settings = ExampleSettings.for_model(checkpoint.vocabulary, checkpoint.config.max_length, settings)
         check_range("max_length", self._settings.max_length, 8, checkpoint.config.max_length)
         self._tokenizer = Tokenizer(checkpoint.vocabulary)
-        self._score = Scorer(BertPretrainer.from_checkpoint(checkpoint))
+        self._score = Scorer(BertPretrainer.from_checkpoint(checkpoint, objective=self._settings.objective))
 
     def evaluate(
-        self, data: Any, examples: int = 1024, seed: int = 0, layout: str = "auto", encoding: str | None = None
+        self, data: Corpus, examples: int = 1024, seed: int = 0, layout: str = "auto", encoding: str | None = None
     ) -> dict[str, float]:
         """Losses and accuracies on at most `examples` rows, spread evenly over the corpus."""
         check_range("examples", examples, 1)

@@ -1,7 +1,7 @@
-"""BERT under its two pretraining heads."""
+"""An encoder under its pretraining heads."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
@@ -9,98 +9,108 @@ import tensorflow as tf
 from bert_keras.checkpoints import formats, native
 from bert_keras.checkpoints.record import Checkpoint, Weights
 from bert_keras.errors import check_instance
-from bert_keras.modeling import heads, weights
+from bert_keras.modeling import weights
 from bert_keras.modeling.encoder import BertEncoder
-from bert_keras.reporting import log
-from bert_keras.storage import PathLike
+from bert_keras.pretraining import objectives
+from bert_keras.settings.options import KerasOptions
+from bert_keras.system.reporting import log
+from bert_keras.system.storage import PathLike
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training.step import SelfScoringModel, Tensors, cross_entropy, is_correct
-
-_WEIGHT_KEYS = {
-    "mlm_loss": "masked_weights",
-    "mlm_accuracy": "masked_weights",
-    "nsp_loss": "sentence_weights",
-    "nsp_accuracy": "sentence_weights",
-}
+from bert_keras.training.step import ModelWithLoss, Tensors
 
 
 @keras.saving.register_keras_serializable("bert_keras")
-class BertPretrainer(SelfScoringModel):
-    """Its `train_step` and `test_step` sum the masked-token loss and the sentence loss.
+class BertPretrainer(ModelWithLoss):
+    """An encoder under its pretraining heads. Its `train_step` sums the losses of the objectives.
 
-    Inputs are the encoder's, and `masked_positions` [batch, predictions]. Targets are `masked_ids` and
-    `masked_weights` of that shape, and `sentence_labels` (0: is next) and `sentence_weights` [batch].
+    Its inputs are the encoder's, and `masked_positions` [batch, predictions]. Its targets are `masked_ids` and
+    `masked_weights` of that shape, and `sentence_labels` (0 if the second text follows) and `sentence_weights` [batch].
+    Its outputs are `mlm_logits` [batch, predictions, vocabulary] and `nsp_logits` [batch, 2].
+
+    Args:
+        encoder: The encoder to train. The heads are new.
+        objective: What is predicted of the tokens. It must be the dataset's.
+        **options: Keras's `name`, `trainable` and `dtype`.
+
+    Example:
+        model = bk.BertPretrainer(bk.BertEncoder(bk.BertConfig.from_name("bert_tiny")))
     """
 
-    def __init__(self, encoder: BertEncoder, **options: Any) -> None:
+    def __init__(self, encoder: BertEncoder, *, objective: str = "masked", **options: Unpack[KerasOptions]) -> None:
         check_instance("The encoder", encoder, BertEncoder, "For a name or a path, use BertPretrainer.from_pretrained.")
-        super().__init__(_WEIGHT_KEYS, **options)
-        self.encoder = encoder
-        self.masked_lm = heads.MaskedLanguageHead(encoder.config)
-        self.sentence = heads.LinearHead(encoder.config, 2, dropout=False)
-        self.masked_lm.built = self.sentence.built = self.built = True
+        chosen = objectives.choose(objective)
+        super().__init__({name: key for one in chosen for name, key in one.measures.items()}, **options)
+        self.encoder, self.objective, self.objectives = encoder, objective, chosen
+        for one in chosen:
+            setattr(self, one.head_name, head := one.head(encoder.config))
+            head.built = True
+        self.built = True
 
     def call(self, inputs: Tensors, training: bool = False) -> Tensors:
-        """`mlm_logits` [batch, predictions, vocabulary] and `nsp_logits` [batch, 2]."""
-        # Only [CLS] and the masked tokens are read, so the last block computes nothing else.
-        positions = tf.pad(tf.cast(inputs["masked_positions"], tf.int32), [[0, 0], [1, 0]])
-        encoded = self.encoder.encode(inputs, positions, training=training)
-        table = tf.convert_to_tensor(self.encoder.embeddings.tokens.embeddings)
-        masked = {"sequence_output": encoded["sequence_output"][:, 1:], "token_table": table}
-        return {"mlm_logits": self.masked_lm(masked)["logits"], "nsp_logits": self.sentence(encoded)["logits"]}
+        # Where only [CLS] and the masked tokens are read, the last block computes nothing else.
+        picks = self.objectives[0].positions(inputs)
+        encoded = self.encoder.encode(
+            inputs, None if picks is None else tf.pad(picks, [[0, 0], [1, 0]]), training=training
+        )
+        if picks is not None:
+            encoded["sequence_output"] = encoded["sequence_output"][:, 1:]
+        encoded["token_table"] = tf.convert_to_tensor(self.encoder.embeddings.tokens.embeddings)
+        outputs = (one.outputs(getattr(self, one.head_name), encoded) for one in self.objectives)
+        return {name: values for own in outputs for name, values in own.items()}
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         outputs = self(inputs, training=training)
-        return {
-            "mlm_loss": vocabulary_cross_entropy(targets["masked_ids"], outputs["mlm_logits"]),
-            "mlm_accuracy": is_correct(targets["masked_ids"], outputs["mlm_logits"]),
-            "nsp_loss": cross_entropy(targets["sentence_labels"], outputs["nsp_logits"]),
-            "nsp_accuracy": is_correct(targets["sentence_labels"], outputs["nsp_logits"]),
-        }
+        return {name: values for one in self.objectives for name, values in one.measure(outputs, targets).items()}
 
     @classmethod
-    def from_pretrained(cls, model: Any, **options: Any) -> "BertPretrainer":
-        """The encoder and both heads, from a hub name or a folder. A head that is absent is new, and announced."""
-        return cls.from_checkpoint(formats.read(model), **options)
+    def from_pretrained(
+        cls, model: PathLike, *, objective: str = "masked", **options: Unpack[KerasOptions]
+    ) -> "BertPretrainer":
+        """A pretrainer that continues from a checkpoint.
+
+        Args:
+            model: A hub name, a folder or a zip. A head that it lacks is new, and a message says so.
+            objective: As for the constructor.
+            **options: As for the constructor.
+
+        Returns:
+            The pretrainer.
+
+        Example:
+            model = bk.BertPretrainer.from_pretrained(TINY)
+        """
+        return cls.from_checkpoint(formats.read(model), objective=objective, **options)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> "BertPretrainer":
         pretrainer = cls(BertEncoder.from_checkpoint(checkpoint), **options)
-        weights.load_head(pretrainer.masked_lm, "masked_lm", checkpoint)
-        weights.load_head(pretrainer.sentence, "sentence", checkpoint)
+        for one in pretrainer.objectives:
+            weights.load_head(getattr(pretrainer, one.head_name), one.head_name, checkpoint)
         return pretrainer
 
     def named_weights(self) -> Weights:
-        own = weights.dump(self.masked_lm, "masked_lm") | weights.dump(self.sentence, "sentence")
-        return self.encoder.named_weights() | own
+        heads = {one.head_name: getattr(self, one.head_name) for one in self.objectives}
+        return weights.dump(self.encoder.stored_layers() | heads)
 
     def save_pretrained(self, folder: PathLike, tokenizer: Tokenizer) -> None:
-        """Writes a self-contained model folder, to fine-tune or to go on pretraining."""
-        native.write(
-            Checkpoint("This model", self.encoder.config, tokenizer.vocabulary, self.named_weights()),
-            Path(folder).expanduser(),
-        )
+        """Writes a self-contained model folder, to fine-tune or to pretrain further.
+
+        Args:
+            folder: A new or empty folder, or a model folder to replace.
+            tokenizer: The one that the model was trained with.
+
+        Example:
+            bk.BertPretrainer.from_pretrained(TINY).save_pretrained("runs/tiny", bk.Tokenizer.from_pretrained(TINY))
+        """
+        checkpoint = Checkpoint("This model", self.encoder.config, tokenizer.vocabulary, self.named_weights())
+        native.write(checkpoint, Path(folder).expanduser())
         log.info("The model is in %s.", folder)
 
     def get_config(self) -> dict[str, Any]:
-        return {"encoder": self.encoder.get_config(), "name": self.name}
+        return {"encoder": self.encoder.get_config(), "objective": self.objective, "name": self.name}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BertPretrainer":
-        return cls(BertEncoder.from_config(config["encoder"]), name=config["name"])
-
-
-def vocabulary_cross_entropy(ids: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """`cross_entropy` in half the time, where the logits are a step's largest tensor. A loss is capped at 69."""
-    gold = tf.stack([tf.range(tf.size(ids)), tf.reshape(tf.cast(ids, tf.int32), [-1])], 1)
-
-    @tf.custom_gradient
-    def losses(rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        chances = tf.nn.softmax(rows)
-
-        def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            return tf.tensor_scatter_nd_sub(chances * upstream[:, None], gold, upstream)
-
-        return -tf.math.log(tf.gather_nd(chances, gold) + 1e-30), gradient
-
-    return tf.reshape(losses(tf.reshape(logits, [-1, logits.shape[-1]])), tf.shape(ids))
+        return cls(
+            BertEncoder.from_config(config["encoder"]), objective=config.get("objective", "masked"), name=config["name"]
+        )

@@ -5,32 +5,29 @@ import numpy as np
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.pretraining.evaluation import Scorer
 from bert_keras.pretraining.model import BertPretrainer
-from bert_keras.reporting import log
-from bert_keras.training.board import Board
+from bert_keras.system.reporting import log
+from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Batch
 
 _SHOWN_ROWS, _SHOWN_TOKENS, _CONTEXT = 4, 48, 6
 
 
 class Monitor:
-    def __init__(
-        self, model: BertPretrainer, vocabulary: Vocabulary, board: Board, held_out: list[Batch], shown: Batch
-    ) -> None:
-        self._model, self._names, self._board = model, vocabulary.readable_tokens, board
+    def __init__(self, model: BertPretrainer, vocabulary: Vocabulary, held_out: list[Batch], shown: Batch) -> None:
+        self._model, self._names = model, vocabulary.readable_tokens
         self._held_out, self._score = held_out, Scorer(model)
         self._inputs, self._targets = ({name: v[:_SHOWN_ROWS] for name, v in side.items()} for side in shown)
 
-    def __call__(self, step: int) -> None:
-        if self._board.folder is None:
-            return
+    def __call__(self, step: int, tensorboard: TensorBoardWriter) -> None:
         if self._held_out:
             scores = self._score(self._held_out)
-            self._board.scalars("validation", scores, step)
+            tensorboard.scalars("validation", scores, step)
             log.info("Step %d, held out: %s", step, ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
-        self._show_guesses(step)
-        self._show_attention(step)
+        if "masked_ids" in self._targets:
+            self._show_guesses(step, tensorboard)
+        self._show_attention(step, tensorboard)
 
-    def _show_guesses(self, step: int) -> None:
+    def _show_guesses(self, step: int, tensorboard: TensorBoardWriter) -> None:
         logits = self._model(self._inputs)["mlm_logits"].numpy()[..., : len(self._names)]
         rows = [["text", "answer", "guesses"]]
         for row, pick in np.argwhere(self._targets["masked_weights"][:, ::5]) * [1, 5]:
@@ -40,12 +37,12 @@ class Monitor:
             guesses = ", ".join(self._names[i] for i in np.argsort(-logits[row, pick])[:3])
             around = " ".join(words[max(position - _CONTEXT, 0) : position + _CONTEXT + 1])
             rows.append([around, self._names[self._targets["masked_ids"][row, pick]], guesses])
-        self._board.table("guesses", rows, step)
+        tensorboard.table("guesses", rows, step)
 
-    def _show_attention(self, step: int) -> None:
+    def _show_attention(self, step: int, tensorboard: TensorBoardWriter) -> None:
         length = min(self._inputs["padding_mask"][0].sum(), _SHOWN_TOKENS)
         inputs = {name: values[:1, :length] for name, values in self._inputs.items()}
         layers = np.asarray(self._model.encoder.encode(inputs, attentions=True)["attentions"][0], np.float32)
         for name, maps in (("first_block", layers[0]), ("last_block", layers[-1])):
             description = "One picture a head. A row is a token, and shows where that token looks."
-            self._board.heatmaps(f"attention/{name}", maps / maps.max(-1, keepdims=True), step, description)
+            tensorboard.heatmaps(f"attention/{name}", maps / maps.max(-1, keepdims=True), step, description)

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from bert_keras import storage
 from bert_keras.data import corpus as corpus_files
 from bert_keras.errors import InputError
 from bert_keras.pretraining import shards
 from bert_keras.pretraining.shards import BEGINS_DOCUMENT, BEGINS_SENTENCE, BEGINS_WORD, PreparedCorpus
-from bert_keras.reporting import log
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 from bert_keras.text.tokenizer import Tokenizer
 
 _CHARACTERS_AT_ONCE = 2**17

@@ -1,10 +1,11 @@
-"""A whole pretraining run, from scratch or from a checkpoint, as `bert-keras pretrain` starts it."""
+"""A whole pretraining run, from scratch or from a checkpoint."""
 
 import dataclasses
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bert_keras import official_configs, storage
+from bert_keras import official_configs
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.config import BertConfig
@@ -15,14 +16,18 @@ from bert_keras.pretraining.dataset import HELD_OUT_SHARE, Batches, ExampleSetti
 from bert_keras.pretraining.model import BertPretrainer
 from bert_keras.pretraining.monitor import Monitor
 from bert_keras.pretraining.preparation import prepare
-from bert_keras.reporting import log
+from bert_keras.settings.options import Corpus, CorpusOptions, PretrainOptions
+from bert_keras.settings.validation import check_names, take
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training import folder as run_folder
-from bert_keras.training.settings import RunSettings, is_chief
-from bert_keras.training.trainer import Phase, Trainer
+from bert_keras.training.folder import RunFolder
+from bert_keras.training.run import Job, Stage
+from bert_keras.training.settings import RunSettings
+from bert_keras.training.trainer import Phase
 
 _HELD_OUT_EXAMPLES = 256
-_REVIEWS = 10  # In a run, but no closer than 50 steps and no further than 1,000 apart.
+_VALIDATIONS = 10  # In a run, but from 50 to 1,000 steps apart.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,71 +47,76 @@ class PretrainSettings(RunSettings):
         check_range("held_out", self.held_out, 0, 0.5)
 
 
-def pretrain(corpus: Any, output: storage.PathLike, **options: Any) -> None:
-    """Starts from `model`, or else from `config` and `vocab`. Other options are fields of the two settings."""
-    settings, options = PretrainSettings.from_recipe("pretrain", options)
-    strategy = settings.make_strategy()
-    start = _starting_point(*(options.pop(name, None) for name in ("model", "config", "vocab", "lowercase")))
-    reading = {name: options.pop(name) for name in ("layout", "encoding") if name in options}
-    examples = ExampleSettings.for_model(start.vocabulary, start.config.max_length, options)
-    steps, tokenizer = settings.steps or 1, Tokenizer(start.vocabulary)
-    lengths = {steps - round(steps * settings.long_share): examples.max_length}
-    lengths.setdefault(steps, settings.long_length)
-    for length in lengths.values():
-        check_range(f"The length for {start.source}", length, 8, start.config.max_length)
+class Pretraining(Job):
+    settings: PretrainSettings
 
-    with run_folder.opened(output, is_chief(strategy)) as folder:
-        prepared = prepare(corpus, tokenizer, examples.whole_words, **reading)
-        train, held_out = prepared.split(settings.held_out)
-        phases = [
-            Phase(
-                end,
-                Batches(
-                    train,
-                    start.vocabulary,
-                    dataclasses.replace(examples, max_length=length),
-                    settings.batch_size,
-                    settings.seed,
-                ),
-            )
-            for end, length in lengths.items()
+    def __init__(self, corpus: Corpus, model: Any, config: Any, steps: int | None, options: Mapping[str, Any]) -> None:
+        check_names(options, PretrainOptions)
+        settings, rest = PretrainSettings.from_recipe("pretrain", {**options, "steps": steps})
+        super().__init__(settings)
+        self.start = start = _starting_point(model, config, rest.pop("vocab", None), rest.pop("lowercase", None))
+        self.corpus, self.reading, self.tokenizer = corpus, take(rest, CorpusOptions), Tokenizer(start.vocabulary)
+        self.examples = ExampleSettings.for_model(start.vocabulary, start.config.max_length, rest)
+        self.steps = settings.steps or 1
+        # The length of each phase, by the step at which it ends.
+        self.lengths = {self.steps - round(self.steps * settings.long_share): self.examples.max_length}
+        self.lengths.setdefault(self.steps, settings.long_length)
+        for length in self.lengths.values():
+            check_range(f"The length for {start.source}", length, 8, start.config.max_length)
+
+    def prepare(self) -> dict[str, Any]:
+        start, examples, settings = self.start, self.examples, self.settings
+        prepared = prepare(self.corpus, self.tokenizer, examples.whole_words, **self.reading)
+        train, self.held_out = prepared.split(settings.held_out)
+        log.info("Holding out %d documents.", self.held_out.documents if self.held_out else 0)
+        by_end = {end: dataclasses.replace(examples, max_length=length) for end, length in self.lengths.items()}
+        self.phases = [
+            Phase(end, Batches(train, start.vocabulary, phase, settings.batch_size, settings.seed))
+            for end, phase in by_end.items()
         ]
-        identity = settings.identity() | dataclasses.asdict(examples) | {"model": start.source} | start.config.to_dict()
-        folder.claim(identity | {"corpus or vocabulary": prepared.folder.name})
+        self.fixed = Batches(self.held_out or train, start.vocabulary, examples, evaluation.BATCH_SIZE, settings.seed)
+        with settings.building(self.strategy):
+            if start.weights:
+                self.model = BertPretrainer.from_checkpoint(start, objective=examples.objective)
+            else:
+                self.model = BertPretrainer(BertEncoder(start.config), objective=examples.objective)
+        sources = {"model": start.source, "corpus or vocabulary": prepared.folder.name}
+        return dataclasses.asdict(examples) | start.config.to_dict() | sources
 
-        fixed = Batches(held_out or train, start.vocabulary, examples, evaluation.BATCH_SIZE, settings.seed)
-        log.info("Holding out %d documents.", held_out.documents if held_out else 0)
-        with settings.building(strategy):
-            model = (
-                BertPretrainer.from_checkpoint(start) if start.weights else BertPretrainer(BertEncoder(start.config))
-            )
-        trainer = Trainer(model, settings, phases, folder, settings.rate_or(0.0))
-        trainer.board.hyperparameters(identity)
-        scored = evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, fixed.examples_per_epoch)) if held_out else []
-        monitor = Monitor(model, start.vocabulary, trainer.board, scored, fixed(0))
-        if not trainer.step:
-            monitor(0)
-        trainer.run(monitor, min(max(steps // _REVIEWS, 50), 1000))
-        if folder.is_chief:
-            trainer.board.projector(model.encoder.embeddings.tokens.embeddings.numpy(), start.vocabulary.tokens)
-            model.save_pretrained(output, tokenizer)
-            log.info("To see the run: tensorboard --logdir %s", folder.logs)
+    def stages(self, folder: RunFolder) -> Iterator[Stage]:
+        fixed, vocabulary = self.fixed, self.start.vocabulary
+        scored = evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, fixed.examples_per_epoch)) if self.held_out else []
+        yield Stage(
+            model=self.model,
+            phases=self.phases,
+            rate=self.settings.rate_or(0.0),
+            validate=Monitor(self.model, vocabulary, scored, fixed(0)),
+            validate_every=min(max(self.steps // _VALIDATIONS, 50), 1000),
+            validates_first=True,
+        )
+        folder.tensorboard.projector(self.model.encoder.embeddings.tokens.embeddings.numpy(), vocabulary.tokens)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder, self.tokenizer)
 
 
-def _starting_point(model: str | None, config: str | None, vocab: str | None, lowercase: bool | None) -> Checkpoint:
+def _starting_point(model: Any, config: Any, vocab: str | None, lowercase: bool | None) -> Checkpoint:
     """A checkpoint, which has no weights if the run starts from scratch."""
     if model is not None and config is None and vocab is None:
         return formats.read(model, lowercase)
     if model is not None or config is None:
         raise InputError("Pass either --model, to continue a checkpoint, or --config and maybe --vocab, to start anew.")
-    shape = _read_config(Path(config)) if Path(config).suffix == ".json" else BertConfig.from_name(config)
+    if isinstance(config, BertConfig):
+        shape, config = config, "The config"
+    else:
+        shape = _read_config(Path(config)) if Path(config).suffix == ".json" else BertConfig.from_name(config)
     if vocab is None:
         vocab = official_configs.vocabulary_of_size(shape.vocab_size)
         if vocab is None:
             raise InputError(f"{config} has no published vocabulary. Pass --vocab; `bert-keras vocab` learns one.")
         log.info("Taking the vocabulary of %s. Pass --vocab for another.", vocab)
     vocabulary = formats.read_vocabulary(vocab, lowercase)
-    return Checkpoint(config, dataclasses.replace(shape, vocab_size=len(vocabulary.tokens)), vocabulary, {})
+    return Checkpoint(str(config), dataclasses.replace(shape, vocab_size=len(vocabulary.tokens)), vocabulary, {})
 
 
 def _read_config(path: Path) -> BertConfig:
@@ -114,5 +124,5 @@ def _read_config(path: Path) -> BertConfig:
     fields = storage.read_json(path)
     config = BertConfig.from_dict(fields)
     if unknown := sorted(fields.keys() - config.to_dict().keys()):
-        log.warning("%s: %s are passed over. The fields are %s.", path, listing(unknown), listing(config.to_dict(), 20))
+        log.warning("%s: %s are ignored. The fields are %s.", path, listing(unknown), listing(config.to_dict(), 20))
     return config

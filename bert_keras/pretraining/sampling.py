@@ -6,10 +6,10 @@ from bert_keras.pretraining.shards import BEGINS_SENTENCE, BEGINS_WORD, Split
 
 IS_NEXT, NOT_NEXT = 0, 1
 SHORT_SHARE = 0.1  # Fine-tuning meets short inputs, so pretraining should too.
-Pair = tuple[np.ndarray, np.ndarray, int]
+Passages = tuple[list[np.ndarray], int]  # With their sentence label.
 
 
-def sentence_pair(corpus: Split, offset: int, room: int, by_order: bool, random: np.random.Generator) -> Pair:
+def sentence_pair(corpus: Split, offset: int, room: int, by_order: bool, random: np.random.Generator) -> Passages:
     """Two passages of at most `room` tokens together, and whether the second follows the first.
 
     Half the time it does not: it is from another document or, `by_order` as in ALBERT, the two are swapped.
@@ -35,7 +35,7 @@ def sentence_pair(corpus: Split, offset: int, room: int, by_order: bool, random:
         second = _passage(corpus, corpus.document_around(elsewhere), elsewhere, wanted)
 
     second_size = min(len(second), max(room - len(first), room // 2))
-    return _trim(first, room - second_size, random), _trim(second, second_size, random), label
+    return [_trim(first, room - second_size, random), _trim(second, second_size, random)], label
 
 
 def full_row(corpus: Split, offset: int, room: int) -> list[np.ndarray]:
@@ -68,6 +68,6 @@ def _cut(passage: np.ndarray, random: np.random.Generator) -> int:
 
 
 def _trim(tokens: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
-    """Each token too many comes off the front or the back, by the toss of a coin."""
+    """As in the paper, each excess token is removed from the front or the back at random."""
     start = random.binomial(max(len(tokens) - size, 0), 0.5)
     return tokens[start : start + size]

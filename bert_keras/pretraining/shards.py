@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bert_keras import storage
 from bert_keras.errors import InputError
+from bert_keras.system import storage
 
 FORMAT_VERSION = 1
 MANIFEST = "corpus.json"

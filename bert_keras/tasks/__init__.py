@@ -1,7 +1,5 @@
 """A task is one small object that knows its fields, features, head, loss, decoding and metrics."""
 
-from typing import Any
-
 from bert_keras.errors import InputError, check_choice
 from bert_keras.tasks.classification import Classification, NextSentence
 from bert_keras.tasks.contract import Task
@@ -13,21 +11,14 @@ from bert_keras.tasks.question_answering import QuestionAnswering
 from bert_keras.tasks.regression import Regression
 from bert_keras.tasks.tagging import Tagging
 
-TASKS: dict[str, type[Task]] = {
-    "classification": Classification,
-    "multilabel": Multilabel,
-    "regression": Regression,
-    "multiple_choice": MultipleChoice,
-    "tagging": Tagging,
-    "question_answering": QuestionAnswering,
-    "embedding": Embedding,
-    "fill_mask": FillMask,
-    "next_sentence": NextSentence,
-}
+_BUILT_IN: list[type[Task]] = [Classification, Multilabel, Regression, MultipleChoice, Tagging, QuestionAnswering]
+_BUILT_IN += [Embedding, FillMask, NextSentence]
+TASKS = {task.name: task for task in _BUILT_IN}
+TaskLike = str | type[Task] | Task
 DEFAULT_TASK = Embedding  # For a checkpoint with no task head.
 
 
-def task_class(task: Any) -> type[Task]:
+def task_class(task: TaskLike) -> type[Task]:
     """From a name, a subclass of Task or an instance of one."""
     if isinstance(task, Task):
         return type(task)

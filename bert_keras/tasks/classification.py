@@ -3,24 +3,31 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.data.columns import LABEL, PAIR, TEXT, Column
+from bert_keras.data.columns import LABEL, PAIR, TEXT
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, quote
 from bert_keras.modeling.exits import Exits
 from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
-from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
-from bert_keras.tasks.sequence import SequenceTask
-from bert_keras.training.step import cross_entropy, is_correct
+from bert_keras.tasks.contract import (
+    Arrays,
+    Predict,
+    Prediction,
+    Task,
+    Tensors,
+)
+from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
+from bert_keras.training.losses import cross_entropy, is_correct
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,13 +37,21 @@ class Classification(SequenceTask):
     early_exit: bool = False  # Whether there is a small classifier after each block.
     exit_threshold: float | None = None  # A text leaves at this normalized entropy or below. With 0, none does.
 
-    name: ClassVar[str] = "classification"
-    columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, LABEL)
-    main_metric: ClassVar[str] = "accuracy"
-    measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
-    set_by_data: ClassVar[tuple[str, ...]] = ("class_weights", "early_exit", "exit_threshold")
-    vector_output: ClassVar[str | None] = "scores"
-    runners_up: ClassVar[tuple[str, ...]] = ("exit_layer",)
+    name = "classification"
+    columns = (TEXT, PAIR, LABEL)
+    main_metric = "accuracy"
+    measures = ("loss", "accuracy")
+    set_by_data = ("class_weights", "early_exit", "exit_threshold")
+    vector_output = "scores"
+    runners_up = ("exit_layer",)
+    optional_layers = Task.optional_layers | dict.fromkeys(("early_exit", "exit_threshold"), "early_exit")
+    architecture, problem_type = "ForSequenceClassification", "single_label_classification"
+    distiller, not_distilled = SequenceDistiller, (*optional_layers, "class_weights")
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        is_ours = len(head.labels) != 1 and head.problem_type != "multi_label_classification"
+        return {"labels": head.labels} if is_ours and super().settings_for(head) is not None else None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,7 +66,9 @@ class Classification(SequenceTask):
                 "Add them with `bert-keras finetune --early_exit`."
             )
         if self.early_exit and (self.windows or self.layer_mix):
-            raise InputError("early_exit does not go with windows or layer_mix, which read all there is. Choose one.")
+            raise InputError(
+                "early_exit does not go with windows or layer_mix, which need every layer and window. Choose one."
+            )
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         labels = self.labels or label_names.learn(example["label"] for example in examples)
@@ -113,9 +130,10 @@ class NextSentence(Classification):
     labels: tuple[str, ...] = ("is_next", "not_next")
     pairs: bool = True
 
-    name: ClassVar[str] = "next_sentence"
-    head_name: ClassVar[str] = "sentence"
-    columns: ClassVar[tuple[Column, ...]] = (TEXT, dataclasses.replace(PAIR, required=True), LABEL)
+    name = "next_sentence"
+    head_name = "sentence"
+    architecture = problem_type = ""
+    columns = (TEXT, dataclasses.replace(PAIR, required=True), LABEL)
 
     def forms(self) -> dict[str, tuple[str, ...]]:
         return Task.forms(self)

@@ -1,4 +1,4 @@
-"""What every task provides. Trainer, command line and exporters know tasks only through this."""
+"""What every task provides. Training, the command line and the exporters know a task only through this class."""
 
 import abc
 import dataclasses
@@ -11,18 +11,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import Column
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing, quote
-from bert_keras.fields import check_types
+from bert_keras.settings.validation import check_types
 from bert_keras.text import packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
+Instances = Iterator[tuple[Arrays, dict[str, Any]]]  # The inputs and targets that batches are made of.
 Prediction = dict[str, Any]
 Featurize = Callable[[Sequence[dict[str, Any]]], Arrays]
 Predict = Callable[[Sequence[dict[str, Any]]], list[Prediction]]
@@ -40,13 +42,45 @@ class Span(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task(abc.ABC):
-    """A task's dataclass fields are its settings. They are saved with the model, so they must suit JSON.
+    """The base class of a task of your own: name `columns`, and write `head`, `loss`, `decode` and `evaluate`.
 
-    `featurize`, `decode` and `loss` are made of TensorFlow ops. The rest is ordinary Python.
+    `featurize`, `decode` and `loss` are made of TensorFlow ops, and the rest is ordinary Python. A task's dataclass
+    fields are its settings. They are saved with the model, so they must suit JSON.
+
+    Args:
+        max_length: Tokens in one row of the encoder.
+        layer_mix: Freeze the encoder, and learn a mix of its layers.
+
+    Example:
+        class Head(keras.Layer):
+            def __init__(self):
+                super().__init__()
+                self.dense = keras.layers.Dense(1)
+
+            def call(self, encoded):
+                return {"logits": self.dense(encoded["pooled_output"])}
+
+        class Length(bk.Task):
+            columns = (bk.Column("text", ()), bk.Column("label", ("words",), "number", is_target=True))
+            reads, main_metric = "first", "closeness"
+
+            def head(self, config):
+                return Head()
+
+            def loss(self, outputs, features, targets):
+                return {"loss": tf.square(outputs["logits"][:, 0] - targets["label"])}
+
+            def decode(self, outputs, features):
+                return {"words": outputs["logits"][:, 0]}
+
+            def evaluate(self, examples, predict):
+                return {"closeness": -sum(abs(e["label"] - p["words"]) for e, p in zip(examples, predict(examples)))}
+
+        model = bk.finetune(Length, TINY, [{"text": "A fine film.", "words": 3}], epochs=1)
     """
 
-    max_length: int = 128  # Tokens in one row of the encoder.
-    layer_mix: bool = False  # Freeze the encoder, and learn a mix of its layers.
+    max_length: int = 128
+    layer_mix: bool = False
 
     name: ClassVar[str]
     columns: ClassVar[tuple[Column, ...]]
@@ -55,10 +89,14 @@ class Task(abc.ABC):
     measures: ClassVar[tuple[str, ...]] = ("loss",)  # The keys of what `loss` returns.
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
-    runners_up: ClassVar[tuple[str, ...]] = ()  # How the outputs begin whose order rounding may well change.
+    runners_up: ClassVar[tuple[str, ...]] = ()  # Prefixes of outputs that rounding may reorder, so exports may differ.
     vector_output: ClassVar[str | None] = None  # The output of floats that is the whole answer, if one is.
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
+    optional_layers: ClassVar[dict[str, str]] = {"layer_mix": "layer_mix"}  # The stored layer that a setting needs.
+    architecture: ClassVar[str] = ""  # How the class with this head ends in transformers, as in "ForMultipleChoice".
+    distiller: ClassVar[Any] = None  # The `Distiller` subclass that teaches this task to a student.
+    not_distilled: ClassVar[tuple[str, ...]] = ("layer_mix",)  # Settings that a student does not take from its teacher.
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
@@ -82,6 +120,17 @@ class Task(abc.ABC):
     def settings(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
+    # Checkpoints of other libraries
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        """The settings with which this task uses another library's head, or None if the head is for another task."""
+        return {} if cls.architecture and head.architecture == cls.architecture else None
+
+    def describe_head(self) -> Head:
+        labels = getattr(self, "labels", ())
+        return Head(architecture=self.architecture, labels=labels, layer_of_setting=self.optional_layers)
+
     # Inputs
 
     def forms(self) -> dict[str, tuple[str, ...]]:
@@ -100,7 +149,7 @@ class Task(abc.ABC):
         return max(filled, key=len)
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
-        """Checks and tidies an example as it is read. What is counted in `notes` is said aloud."""
+        """Checks and tidies an example as it is read. Each count in `notes` becomes a warning."""
         return example
 
     def has_labels(self, example: Example) -> bool:
@@ -151,7 +200,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        """The `measures` of each training unit."""
+        """The `measures` of each training instance."""
 
     @abc.abstractmethod
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
@@ -183,10 +232,8 @@ class Task(abc.ABC):
         """An example's targets, for tasks that keep `training_units` as it is. "weight" defaults to 1."""
         return {"label": example["label"]}
 
-    def training_units(
-        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
-    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        """What batches are made of: the encoder's inputs and the targets. By default, one an example."""
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
+        """The training instances: one for each example by default, and one for each window in some tasks."""
         features = featurize(examples)
         for index, example in enumerate(examples):
             yield unit_inputs(features, rows_of(features, index)), self.targets(example)
@@ -224,7 +271,7 @@ def window_of(features: Arrays, row: int) -> slice:
 
 
 def unit_inputs(features: Arrays, rows: range | int) -> Arrays:
-    """The encoder's inputs for one training unit, [rows, length], without the padding that all share."""
+    """The encoder's inputs for one training instance, [rows, length], without the padding that all share."""
     chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else slice(rows, rows + 1)
     length = features["padding_mask"][chosen].sum(1).max()
     return {name: features[name][chosen, :length].copy() for name in packing.ENCODER_INPUTS}

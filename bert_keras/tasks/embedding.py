@@ -3,21 +3,64 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_keras.checkpoints.record import Head
 from bert_keras.config import BertConfig
-from bert_keras.data.columns import PAIR, SCORE, TEXT, Column
+from bert_keras.data.columns import PAIR, SCORE, TEXT
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.modeling.heads import PoolingHead
 from bert_keras.tasks import metrics
-from bert_keras.tasks.contract import Arrays, Featurize, Predict, Tensors, rows_of, unit_inputs
+from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Tensors, rows_of, unit_inputs
+from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.sequence import SequenceTask
 from bert_keras.text import packing
+
+
+@dataclasses.dataclass(frozen=True)
+class _EmbeddingDistiller(Distiller):
+    """A student of the teacher's width learns the vectors themselves. Any student learns the cosines within a batch."""
+
+    fields: tuple[str, ...] = ("text",)
+
+    smallest_batch = 2
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        labelled = list(filter(self.task.has_labels, examples))
+        fields = ("text", "text_pair") if any("text_pair" in example for example in examples) else ("text",)
+        return dataclasses.replace(self, task=self.task.adapted_to(labelled) if labelled else self.task, fields=fields)
+
+    def teacher_inputs(self, example: Example) -> list[dict[str, Any]]:
+        return [{"text": example.get(field, example["text"])} for field in self.fields]
+
+    def record(self, teacher: Any, outputs: Tensors, features: Tensors) -> list[Arrays]:
+        vectors = tf.math.l2_normalize(teacher.decode(outputs, features)["embedding"], 1)
+        return [{"vector": vector} for vector in vectors.numpy()]
+
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
+        features = featurize([one for example in examples for one in self.teacher_inputs(example)])
+        groups = _grouped_inputs(features, len(examples), len(self.fields))
+        for example, (inputs, sides) in zip(examples, groups, strict=True):
+            targets = {"side": sides, "vectors": [record["vector"] for record in example["teacher"]]}
+            cosine, is_labelled = example.get("label", 0) / self.task.top_score, self.task.has_labels(example)
+            yield inputs, targets | {"cosine": cosine, "label_weight": float(self.label_weight * is_labelled)}
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> tf.Tensor:
+        count, width = len(self.fields), outputs["embedding"].shape[-1]
+        ours, theirs = self.task.instance_vectors(outputs, features, targets["side"], count), targets["vectors"]
+        gaps = tf.einsum("uah,vbh->uabv", ours, ours) - tf.einsum("uah,vbh->uabv", theirs, theirs)
+        others = tf.math.divide_no_nan(targets["weight"], tf.reduce_sum(targets["weight"]))
+        loss = tf.reduce_mean(tf.reduce_sum(tf.square(gaps) * others, -1), [1, 2])
+        is_as_wide = tf.cast(tf.shape(theirs)[-1] == width, tf.float32)
+        fitted = packing.to_width(tf.reshape(theirs, [-1, tf.shape(theirs)[-1]]), width)
+        loss += is_as_wide * tf.reduce_mean(1 - tf.reduce_sum(ours * tf.reshape(fitted, [-1, count, width]), -1), 1)
+        labelled = tf.square(tf.reduce_sum(ours[:, 0] * ours[:, -1], -1) - targets["cosine"])
+        return loss + targets["label_weight"] * (labelled - loss)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,12 +70,17 @@ class Embedding(SequenceTask):
     normalize: bool = False
     top_score: float = 1.0  # The similarity in the training data that stands for a cosine of 1.
 
-    name: ClassVar[str] = "embedding"
-    head_name: ClassVar[str] = "pooling"
-    columns: ClassVar[tuple[Column, ...]] = (TEXT, dataclasses.replace(PAIR, required=True, is_target=True), SCORE)
-    main_metric: ClassVar[str] = "spearman"
-    vector_output: ClassVar[str | None] = "embedding"
-    reads: ClassVar[str] = "all"
+    name = "embedding"
+    head_name = "pooling"
+    columns = (TEXT, dataclasses.replace(PAIR, required=True, is_target=True), SCORE)
+    main_metric = "spearman"
+    vector_output = "embedding"
+    reads = "all"
+    distiller, not_distilled = _EmbeddingDistiller, ("layer_mix", "layers")
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        return head.options if head.architecture == "SentenceTransformer" else None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,22 +107,20 @@ class Embedding(SequenceTask):
     def large_outputs(self) -> tuple[str, ...]:
         return ("token_vectors",)
 
-    def training_units(
-        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
-    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        pairs = grouped_units(featurize(_both_texts(examples)), len(examples), 2)
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
+        pairs = _grouped_inputs(featurize(_both_texts(examples)), len(examples), 2)
         for example, (inputs, sides) in zip(examples, pairs, strict=True):
             yield inputs, {"cosine": example["label"] / self.top_score, "side": sides}
 
-    def unit_vectors(self, outputs: Tensors, features: Tensors, sides: tf.Tensor, texts_each: int) -> tf.Tensor:
-        """[units, texts_each, hidden], each of length 1. `sides` says which text of its unit a row belongs to."""
+    def instance_vectors(self, outputs: Tensors, features: Tensors, sides: tf.Tensor, texts_each: int) -> tf.Tensor:
+        """[instances, texts_each, hidden], each of length 1. `sides` tells which of its texts a row belongs to."""
         texts = texts_each * features["example"] + tf.reshape(sides, [-1])
         by_text = features | {"example": texts, "truncated": tf.tile(features["truncated"], [texts_each])}
         vectors = tf.math.l2_normalize(self.decode(outputs, by_text)["embedding"], 1)
         return tf.reshape(vectors, [-1, texts_each, vectors.shape[-1]])
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        vectors = self.unit_vectors(outputs, features, targets["side"], 2)
+        vectors = self.instance_vectors(outputs, features, targets["side"], 2)
         return {"loss": tf.square(tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1) - targets["cosine"])}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
@@ -92,7 +138,7 @@ class Embedding(SequenceTask):
         return {"spearman": metrics.spearman([example["label"] for example in examples], cosines)}
 
 
-def grouped_units(features: Arrays, count: int, texts_each: int) -> Iterator[tuple[Arrays, list[int]]]:
+def _grouped_inputs(features: Arrays, count: int, texts_each: int) -> Iterator[tuple[Arrays, list[int]]]:
     """The encoder's inputs for each group of texts, and which text of the group each row belongs to."""
     for first in range(0, count * texts_each, texts_each):
         texts = [rows_of(features, first + side) for side in range(texts_each)]

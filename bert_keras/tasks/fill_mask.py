@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,15 +11,15 @@ import tensorflow as tf
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.data.columns import LABEL, TEXT, Column, as_list, as_text
+from bert_keras.data.columns import LABEL, TEXT, as_list, as_text
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing
 from bert_keras.modeling.heads import MaskedLanguageHead
-from bert_keras.tasks.contract import Arrays, Featurize, Predict, Prediction, Task, Tensors, unit_inputs
+from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Prediction, Task, Tensors, unit_inputs
 from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.step import cross_entropy
+from bert_keras.training.losses import cross_entropy
 
 _ANSWERS = dataclasses.replace(LABEL, kind="any", names=("label", "labels", "answer", "answers", "target", "tokens"))
 
@@ -31,12 +31,12 @@ class FillMask(Task):
     top_k: int = 5
     max_masks: int = 32
 
-    name: ClassVar[str] = "fill_mask"
-    head_name: ClassVar[str] = "masked_lm"
-    columns: ClassVar[tuple[Column, ...]] = (TEXT, _ANSWERS)
-    main_metric: ClassVar[str] = "accuracy"
-    runners_up: ClassVar[tuple[str, ...]] = ("mask_token_id",)
-    reads: ClassVar[str] = "positions"
+    name = "fill_mask"
+    head_name = "masked_lm"
+    columns = (TEXT, _ANSWERS)
+    main_metric = "accuracy"
+    runners_up = ("mask_token_id",)
+    reads = "positions"
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         if labelled:
@@ -65,9 +65,7 @@ class FillMask(Task):
         check_range("top_k", self.top_k, 1, config.vocab_size)
         return MaskedLanguageHead(config)
 
-    def training_units(
-        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
-    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
         features = featurize(examples)
         # After a word and a space, as most masks stand: RoBERTa has other tokens for words without one.
         answers = featurize(

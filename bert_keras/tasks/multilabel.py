@@ -3,22 +3,23 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.data.columns import LABEL, PAIR, TEXT, Column, as_list, convert
+from bert_keras.data.columns import LABEL, PAIR, TEXT, as_list, convert
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range
 from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors
-from bert_keras.tasks.sequence import SequenceTask
+from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
 from bert_keras.text import flat
 
 _LABELS = dataclasses.replace(
@@ -26,15 +27,35 @@ _LABELS = dataclasses.replace(
 )
 
 
+class _MultilabelDistiller(SequenceDistiller):
+    """Each label is a choice between two classes: absent, with a logit of 0, and present."""
+
+    def _from_teacher(self, logits: np.ndarray) -> np.ndarray:
+        return self._soften(np.stack([0 * logits, logits], -1))
+
+    def _from_label(self, example: Example) -> np.ndarray:
+        return np.eye(2)[self.task.targets(example)["labels"].astype(int)]
+
+    def _distance(self, target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(self._divergence(target, tf.stack([0 * logits, logits], -1)), 1)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Multilabel(SequenceTask):
     labels: tuple[str, ...] = ()
     threshold: float = 0.5
 
-    name: ClassVar[str] = "multilabel"
-    columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, _LABELS)
-    main_metric: ClassVar[str] = "f1"
-    vector_output: ClassVar[str | None] = "scores"
+    name = "multilabel"
+    columns = (TEXT, PAIR, _LABELS)
+    main_metric = "f1"
+    vector_output = "scores"
+    architecture, problem_type = "ForSequenceClassification", "multi_label_classification"
+    distiller = _MultilabelDistiller
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        is_ours = (head.architecture, head.problem_type) == (cls.architecture, cls.problem_type)
+        return {"labels": head.labels} if is_ours else None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +80,7 @@ class Multilabel(SequenceTask):
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=1)
         head = LinearHead(config, len(self.labels))
-        # Start at one label a text. From even odds, the pooler saturates in its rush to say no to everything.
+        # The bias starts at about one label for each text. From even odds, the first updates would saturate the pooler.
         head.dense.bias.assign(np.full(len(self.labels), -np.log(len(self.labels)), np.float32))
         return head
 

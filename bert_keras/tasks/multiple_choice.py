@@ -4,7 +4,7 @@ import dataclasses
 import string
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,7 +20,7 @@ from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.step import cross_entropy, is_correct
+from bert_keras.training.losses import cross_entropy, is_correct
 
 MAX_CHOICES = 64
 _NO_CHOICE = -1e9
@@ -40,17 +40,18 @@ _CHOICE_COLUMNS = tuple(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MultipleChoice(Task):
-    name: ClassVar[str] = "multiple_choice"
-    columns: ClassVar[tuple[Column, ...]] = (
+    name = "multiple_choice"
+    columns = (
         dataclasses.replace(TEXT, names=("text", "sent1", "startphrase", "context", *TEXT.names)),
         Column("choices", ("choices", "endings", "options"), "list", required=False),
         dataclasses.replace(LABEL, names=("label", "choice", "answer", "target")),
         Column("choice_start", ("sent2",), required=False),  # SWAG: the words with which every choice begins.
         *_CHOICE_COLUMNS,
     )
-    main_metric: ClassVar[str] = "accuracy"
-    measures: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
-    reads: ClassVar[str] = "first"
+    main_metric = "accuracy"
+    measures = ("loss", "accuracy")
+    reads = "first"
+    architecture = "ForMultipleChoice"
 
     def forms(self) -> dict[str, tuple[str, ...]]:
         return {"serving_default": ("text", "choices")}

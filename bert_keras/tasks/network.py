@@ -5,17 +5,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bert_keras.checkpoints.record import Weights
-from bert_keras.modeling import heads, weights
+from bert_keras.modeling import heads
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.tasks import TASKS, task_class
 from bert_keras.tasks.contract import Task, Tensors
 from bert_keras.text import packing
-from bert_keras.training.step import SelfScoringModel
+from bert_keras.training.step import ModelWithLoss
 
 
 @keras.saving.register_keras_serializable("bert_keras")
-class TaskNetwork(SelfScoringModel):
+class TaskNetwork(ModelWithLoss):
     """From the encoder's inputs to the head's outputs, row by row."""
 
     def __init__(self, encoder: BertEncoder, task: Task, **options: Any) -> None:
@@ -88,12 +87,6 @@ class TaskNetwork(SelfScoringModel):
             "early_exit": self.exits,
         }
         return {name: layer for name, layer in layers.items() if layer is not None}
-
-    def named_weights(self) -> Weights:
-        own = {
-            name: read for path, layer in self.own_layers().items() for name, read in weights.dump(layer, path).items()
-        }
-        return self.encoder.named_weights() | own
 
     def get_config(self) -> dict[str, Any]:
         described = {"encoder": self.encoder.get_config(), "task": self.task.name, "settings": self.task.settings()}

@@ -3,26 +3,47 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_keras.checkpoints.record import Head
 from bert_keras.config import BertConfig
-from bert_keras.data.columns import PAIR, SCORE, TEXT, Column
+from bert_keras.data.columns import PAIR, SCORE, TEXT
 from bert_keras.data.examples import Example
 from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import Predict, Tensors
-from bert_keras.tasks.sequence import SequenceTask
+from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
+
+
+class _RegressionDistiller(SequenceDistiller):
+    def _from_teacher(self, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def _from_label(self, example: Example) -> np.ndarray:
+        return np.array([example["label"]])
+
+    def _distance(self, target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return tf.square(target - logits)[:, 0]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Regression(SequenceTask):
-    name: ClassVar[str] = "regression"
-    columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, SCORE)
-    main_metric: ClassVar[str] = "spearman"
+    name = "regression"
+    columns = (TEXT, PAIR, SCORE)
+    main_metric = "spearman"
+    architecture, problem_type = "ForSequenceClassification", "regression"
+    distiller = _RegressionDistiller
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        return head.options if head.architecture == cls.architecture and len(head.labels) == 1 else None
+
+    def describe_head(self) -> Head:
+        return dataclasses.replace(super().describe_head(), labels=("value",))
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         notes["values lie beyond ±100, which a new head is slow to reach: scale them down"] += (

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ import tensorflow as tf
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import InputError, check_instance, check_range
-from bert_keras.storage import PathLike
+from bert_keras.system.storage import PathLike
 from bert_keras.text import characters, flat, packing, trie, unicode
 from bert_keras.text.byte_bpe import ByteBpe
 from bert_keras.text.packing import Tokens
@@ -25,6 +25,7 @@ _SPLITTERS: dict[str, Callable[[Vocabulary], Splitter]] = {
     "byte_bpe": ByteBpe,
     "sentencepiece": SentencePiece,
 }
+Texts = str | bytes | Iterable[str | bytes]  # Or a string tensor.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LITERAL = END + 1  # A literal token travels through normalization as the code point _LITERAL + its id.
 _LONGEST_TEXT = 2**24
@@ -39,7 +40,15 @@ class _Traced(NamedTuple):
 
 
 class Tokenizer:
-    """BERT's tokenizer, made of TensorFlow ops: it runs eagerly, in tf.data and inside a SavedModel."""
+    """A model's tokenizer, made of TensorFlow ops: it runs eagerly, in `tf.data` and inside a SavedModel.
+
+    Args:
+        vocabulary: The tokens and the rules for splitting. `from_pretrained` reads them.
+        splitter: Replaces the algorithm that the vocabulary names.
+
+    Example:
+        print(bk.Tokenizer.from_pretrained(TINY).vocab_size)
+    """
 
     def __init__(self, vocabulary: Vocabulary, splitter: Splitter | None = None) -> None:
         check_instance("The vocabulary", vocabulary, Vocabulary, "For a name or a path, use Tokenizer.from_pretrained.")
@@ -50,7 +59,18 @@ class Tokenizer:
 
     @classmethod
     def from_pretrained(cls, model: PathLike, lowercase: bool | None = None) -> "Tokenizer":
-        """From a hub name, a model folder or a vocab.txt. `lowercase` overrules the model's own casing."""
+        """A model's own tokenizer. Its weights are not downloaded.
+
+        Args:
+            model: A hub name, a model folder or a vocab.txt.
+            lowercase: Overrules the model's casing.
+
+        Returns:
+            The tokenizer.
+
+        Example:
+            tokenizer = bk.Tokenizer.from_pretrained(TINY)
+        """
         return cls(formats.read_vocabulary(model, lowercase))
 
     @property
@@ -58,11 +78,21 @@ class Tokenizer:
         return len(self.vocabulary.tokens)
 
     def __call__(
-        self, text: Any, text_pair: Any = None, max_length: int = 128, pad: bool = False
+        self, text: Texts, text_pair: Texts | None = None, max_length: int = 128, pad: bool = False
     ) -> dict[str, tf.Tensor]:
-        """The encoder's inputs for a batch of texts or pairs, as wide as the longest or, with `pad`, max_length.
+        """Makes the encoder's inputs.
 
-        What does not fit in `max_length` is cut by BERT's rule; `tokenize` tells how long a text is.
+        Args:
+            text: A text, or a batch of them as a list, an array or a string tensor.
+            text_pair: A second text for each.
+            max_length: What does not fit is cut by BERT's rule. `tokenize` tells how long a text is.
+            pad: Make every row `max_length` wide, and not as wide as the longest.
+
+        Returns:
+            `token_ids`, `segment_ids` and `padding_mask`, each int32[batch, length].
+
+        Example:
+            inputs = bk.Tokenizer.from_pretrained(TINY)(["Who left?"], ["Ada left."], max_length=16, pad=True)
         """
         check_range("max_length", max_length, 5)
         sides = [to_strings(text), *([] if text_pair is None else [to_strings(text_pair)])]
@@ -74,8 +104,22 @@ class Tokenizer:
         rows = packing.truncate(self.vocabulary, texts, max_length)
         return packing.encoder_inputs(rows, max_length if pad else None, self.vocabulary)
 
-    def tokenize(self, texts: str | Sequence[str]) -> Any:
-        """`tokens`, `ids` and `offsets` of a whole text, with no [CLS] or [SEP]. For a list, a list of those."""
+    @overload
+    def tokenize(self, texts: str | bytes) -> dict[str, list[Any]]: ...  # type: ignore[overload-overlap]
+    @overload
+    def tokenize(self, texts: Sequence[str | bytes]) -> list[dict[str, list[Any]]]: ...
+    def tokenize(self, texts: str | bytes | Sequence[str | bytes]) -> dict[str, list[Any]] | list[dict[str, list[Any]]]:
+        """Shows how whole texts are split, without [CLS] and [SEP].
+
+        Args:
+            texts: One text, or a list.
+
+        Returns:
+            For each text, a dict of `tokens`, `ids` and `offsets`. Offsets count the characters of your string.
+
+        Example:
+            print(bk.Tokenizer.from_pretrained(TINY).tokenize("Hello, 世界")["tokens"])
+        """
         if isinstance(texts, str | bytes):
             return self.tokenize([texts])[0]
         if not len(texts):
@@ -86,7 +130,7 @@ class Tokenizer:
         names = self.vocabulary.tokens
         return [{"tokens": [names[i] for i in ids[s]], "ids": ids[s], "offsets": offsets[s]} for s in spans]
 
-    def split_strings(self, texts: Sequence[str]) -> Tokens:
+    def split_strings(self, texts: Texts) -> Tokens:
         """`split` from Python strings to NumPy arrays."""
         return Tokens(*(values.numpy() for values in self._split_strings(to_strings(texts))))
 

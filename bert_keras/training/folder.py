@@ -9,9 +9,10 @@ from typing import Any
 
 import keras
 
-from bert_keras import storage
 from bert_keras.checkpoints import native, tensor_files
 from bert_keras.errors import InputError, quote
+from bert_keras.system import storage
+from bert_keras.training.tensorboard import TensorBoardWriter
 
 FORMAT_VERSION = 1
 
@@ -23,10 +24,11 @@ class RunFolder:
         self.path, self.is_chief = path, is_chief
         self.checkpoints = path / "checkpoints" / stage
         self.logs = path / "logs" / stage
+        self.tensorboard = TensorBoardWriter(self.logs if is_chief else None)
 
     def stage(self, name: str) -> "RunFolder":
         """For a further training within the same run."""
-        return RunFolder(self.path, self.is_chief, name)
+        return RunFolder(self.path, self.is_chief, name) if name else self
 
     def claim(self, settings: dict[str, Any]) -> None:
         """Records the settings. Once a run has something to lose, they have to stay the same."""
@@ -35,7 +37,7 @@ class RunFolder:
         if any(self.checkpoints.rglob("step-*")) or (self.path / native.MANIFEST).exists():
             stored = storage.read_json(marker)
             storage.check_format_version(marker, stored, FORMAT_VERSION)
-            # A setting that the stored run lacks is of a later release, but for the one that marks distillation.
+            # A setting that the stored run lacks was added by a later release, unless it is the teacher.
             for name, before in ({"teacher": None} | stored["settings"]).items():
                 if settings.get(name) != before:
                     raise InputError(

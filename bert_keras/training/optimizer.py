@@ -18,9 +18,20 @@ def create_optimizer(
     weight_decay: float = 0.01,
     bias_correction: bool = True,
 ) -> keras.optimizers.Optimizer:
-    """The rate rises over the first `warmup` share of `steps`, and falls to zero at their end.
+    """BERT's optimizer: Adam with weight decay, a clip of the gradients' global norm at 1, and a linear schedule.
 
-    Google's own optimizer has no `bias_correction`; the published PyTorch scores have it.
+    Args:
+        learning_rate: The peak rate.
+        steps: The step at which the rate has fallen to zero.
+        warmup: The share of the steps over which the rate rises.
+        weight_decay: It applies to kernels and tables, and not to biases and norms.
+        bias_correction: Google's own optimizer has none. The published PyTorch scores have it.
+
+    Returns:
+        A Keras optimizer.
+
+    Example:
+        optimizer = bk.create_optimizer(2e-5, steps=1000)
     """
     check_range("learning_rate", learning_rate, 0)
     check_range("steps", steps, 1)

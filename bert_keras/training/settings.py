@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import keras
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from bert_keras import official_configs
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.fields import check_types
+from bert_keras.settings.validation import check_types, take
 
 _POLICIES = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _STRATEGIES = ("default", "mirrored", "multi_worker")
@@ -49,14 +49,13 @@ class RunSettings:
             check_range(name, getattr(self, name), 1)
 
     @classmethod
-    def from_recipe(cls, command: str, options: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """The recipe that `options` names, overruled by the other options; and those that are not ours."""
+    def from_recipe(cls, command: str, options: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """The settings of the recipe that `options` names, overruled by the options; and the options that are left."""
         given = {name: value for name, value in options.items() if value is not None}
         recipes, recipe = official_configs.recipes(command), given.pop("recipe", "default")
         check_choice("recipe", recipe, recipes)
         merged = recipes[recipe] | given
-        ours = {field.name: merged.pop(field.name) for field in dataclasses.fields(cls) if field.name in merged}
-        return cls(**ours), merged
+        return cls(**take(merged, cls)), merged
 
     def rate_or(self, default: float) -> float:
         return default if self.learning_rate is None else self.learning_rate

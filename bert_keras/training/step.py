@@ -1,17 +1,28 @@
 """The training step of every model here: weighted losses, normalized over the whole global batch."""
 
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import keras
 import tensorflow as tf
 
 from bert_keras.errors import check_range
-from bert_keras.reporting import log
+from bert_keras.system.reporting import log
 
 Tensors = dict[str, tf.Tensor]
 
 
-class SelfScoringModel(keras.Model):
+class CompileOptions(TypedDict, total=False):
+    loss: Any
+    loss_weights: Any
+    metrics: Any
+    weighted_metrics: Any
+    run_eagerly: bool
+    steps_per_execution: int
+    jit_compile: bool | str
+    auto_scale_loss: bool
+
+
+class ModelWithLoss(keras.Model):
     """A model that knows its own losses, so `compile` needs an optimizer and nothing else.
 
     A subclass gives `measure`. Each measure is averaged with the weights that `weight_keys` names among the
@@ -28,10 +39,25 @@ class SelfScoringModel(keras.Model):
         """Losses and scores, each shaped as its weights are."""
         raise TypeError(f"{type(self).__name__} must define measure().")
 
-    def compile(self, optimizer: Any = "adamw", *, accumulation_steps: int = 1, **options: Any) -> None:
-        """With `accumulation_steps`, a batch runs in that many parts: the same update in less memory."""
+    def compile(
+        self,
+        optimizer: str | keras.Optimizer = "adamw",
+        *,
+        accumulation_steps: int = 1,
+        **options: Unpack[CompileOptions],
+    ) -> None:
+        """As `keras.Model.compile`, but the model has its own losses.
+
+        Args:
+            optimizer: Any Keras optimizer.
+            accumulation_steps: Runs each batch in this many parts, which gives the same update in less memory.
+            **options: Keras's own.
+
+        Example:
+            bk.BertPretrainer.from_pretrained(TINY).compile(bk.create_optimizer(1e-4, 100), accumulation_steps=4)
+        """
         check_range("accumulation_steps", accumulation_steps, 1)
-        if any([options.pop(name, None) for name in ("loss", "metrics", "weighted_metrics")]):  # noqa: C419
+        if any([options.pop("loss", None), options.pop("metrics", None), options.pop("weighted_metrics", None)]):
             log.warning("%s has its own loss and metrics, so those given to compile() are not used.", self.name)
         self.accumulation_steps = accumulation_steps
         super().compile(optimizer=optimizer, **options)
@@ -58,7 +84,7 @@ class SelfScoringModel(keras.Model):
     def distribute_strategy(self) -> Any:
         strategy = super().distribute_strategy
         return (
-            _WorkersForKeras(strategy) if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else strategy
+            _WithoutReduction(strategy) if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else strategy
         )
 
     def train_step(self, data: tuple[Tensors, ...]) -> Tensors:
@@ -138,10 +164,11 @@ class _TotalLoss(keras.Metric):
             mean.reset_state()
 
 
-class _WorkersForKeras:
-    """Keras 3's `fit` fails on several workers, where it tries to average a batch of dicts, and then scalars.
+class _WithoutReduction:
+    """A strategy whose `reduce` returns this worker's own value.
 
-    It needs neither: the batch is only for its shapes, and our logs are global already.
+    On several workers, Keras 3's `fit` fails when it averages the first batch and each step's logs. Neither needs
+    averaging: the batch is only read for its shapes, and our logs are global already.
     """
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
@@ -156,21 +183,6 @@ class _WorkersForKeras:
 
 def total_loss(measures: dict[str, Any]) -> Any:
     return sum(value for name, value in measures.items() if name.endswith("loss"))
-
-
-def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-
-
-def divergence(shares: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """Kullback-Leibler, over the last axis: 0 where the logits give just those shares, or where all shares are 0."""
-    return tf.reduce_sum(tf.math.xlogy(shares, shares) - shares * tf.nn.log_softmax(logits), -1)
-
-
-def is_correct(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    # Comparing with the maximum is several times faster than argmax over a whole vocabulary.
-    gold = tf.gather(logits, labels, batch_dims=labels.shape.rank)
-    return tf.cast(gold >= tf.reduce_max(logits, axis=-1), tf.float32)
 
 
 def across_replicas(values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The loop that pretraining and fine-tuning share: steps, logs, checkpoints, signals and resuming.
+"""The training loop: steps, logs, checkpoints, signals and resuming.
 
 A batch is a function of its step number, so a resumed run needs no data position and replays nothing.
 """
@@ -16,12 +16,11 @@ import numpy as np
 import tensorflow as tf
 
 from bert_keras.errors import InputError
-from bert_keras.reporting import log, progress
-from bert_keras.training.board import Board
+from bert_keras.system.reporting import log, progress
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.optimizer import create_optimizer
 from bert_keras.training.settings import RunSettings, has_accelerator
-from bert_keras.training.step import SelfScoringModel, across_replicas, total_loss
+from bert_keras.training.step import ModelWithLoss, across_replicas, total_loss
 
 Arrays = dict[str, np.ndarray]
 Batch = tuple[Arrays, Arrays]
@@ -42,11 +41,11 @@ class Stopped(KeyboardInterrupt):
 
 class Trainer:
     def __init__(
-        self, model: SelfScoringModel, settings: RunSettings, phases: Sequence[Phase], folder: RunFolder, rate: float
+        self, model: ModelWithLoss, settings: RunSettings, phases: Sequence[Phase], folder: RunFolder, rate: float
     ) -> None:
         self.model, self.settings, self.phases, self.folder = model, settings, phases, folder
         self.steps = phases[-1].end
-        self.board = Board(folder.logs if folder.is_chief else None)
+        self.tensorboard = folder.tensorboard
         self._strategy = model.distribute_strategy
         with self._strategy.scope():
             self._adam = create_optimizer(
@@ -60,12 +59,16 @@ class Trainer:
         self._state = [*model.weights, *random_state, *model.optimizer.variables]
         self.step, self.notes = folder.restore(self._state)  # `notes` is the caller's, and is saved too.
         if self.step == self.steps:
-            log.info("%s has had all its %d steps. To train anew, choose a new output folder.", folder.path, self.step)
+            log.info(
+                "%s has already had all its %d steps. To train anew, choose a new output folder.",
+                folder.path,
+                self.step,
+            )
         elif self.step:
             log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
 
-    def run(self, review: Callable[[int], None], review_every: int) -> None:
-        """Trains to the last step. `review` is called every `review_every` steps, and after the last."""
+    def run(self, validate: Callable[[int], None], validate_every: int) -> None:
+        """Trains to the last step. `validate` is called every `validate_every` steps, and after the last."""
         log_every = min(max(self.steps // 100, 1), 50)
         window: list[dict[str, float]] = []
         with (
@@ -81,8 +84,8 @@ class Trainer:
                 if self.step % log_every == 0 or is_last:
                     bar.set_postfix(loss=f"{self._log(window):.3f}", refresh=False)
                     window.clear()
-                if self.step % review_every == 0 or is_last:
-                    review(self.step)
+                if self.step % validate_every == 0 or is_last:
+                    validate(self.step)
                 if self.step % self.settings.checkpoint_every == 0 or is_last or stop:
                     self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.model.weights))
                     self.folder.save(self.step, self._state, self.notes)
@@ -143,7 +146,7 @@ class Trainer:
         del means["signal"]
         means["tokens_per_second"] = means.pop("tokens") / means.pop("seconds")
         means |= {"loss": total_loss(means), "learning_rate": window[-1]["learning_rate"]}
-        self.board.scalars("train", means, self.step)
+        self.tensorboard.scalars("train", means, self.step)
         return means["loss"]
 
     def _check_finite(self, value: float) -> None:

@@ -3,8 +3,8 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -19,6 +19,7 @@ from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks.contract import (
     Arrays,
     Featurize,
+    Instances,
     Predict,
     Prediction,
     Span,
@@ -31,12 +32,11 @@ from bert_keras.tasks.contract import (
     window_of,
 )
 from bert_keras.tasks.question_answering import scoring
+from bert_keras.tasks.question_answering.distillation import IMPOSSIBLE, AnswerDistiller
 from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.step import cross_entropy
-
-_IMPOSSIBLE = -1e9
+from bert_keras.training.losses import cross_entropy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,17 +50,18 @@ class QuestionAnswering(Task):
     # Gives no answer when [CLS] outscores the best span by more than this. None: always answers.
     no_answer_threshold: float | None = None
 
-    name: ClassVar[str] = "question_answering"
-    head_name: ClassVar[str] = "span"
-    columns: ClassVar[tuple[Column, ...]] = (
+    name = "question_answering"
+    head_name = "span"
+    columns = (
         Column("question", ("question", "query", "问题", "問題"), flag="text_column"),
         Column("context", ("context", "passage", "paragraph", "document", "text"), flag="pair_column"),
         Column("answers", ("answers", "answer", "answer_text", "答案"), "any", "label_column", is_target=True),
         Column("answer_start", ("answer_start", "start"), "any", required=False, is_target=True),
     )
-    main_metric: ClassVar[str] = "f1"
-    runners_up: ClassVar[tuple[str, ...]] = ("candidate_",)
-    longest_default_length: ClassVar[int] = 384
+    main_metric = "f1"
+    runners_up = ("candidate_",)
+    longest_default_length = 384
+    architecture, distiller = "ForQuestionAnswering", AnswerDistiller
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,10 +103,8 @@ class QuestionAnswering(Task):
     def head(self, config: BertConfig) -> keras.Layer:
         return LinearHead(config, 2, "sequence_output", dropout=False)
 
-    def training_units(
-        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
-    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        """A unit is a window. One that does not hold the whole answer points at [CLS]."""
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
+        """An instance is a window. One that does not hold the whole answer points at [CLS]."""
         features = featurize(examples)
         for index, example in enumerate(examples):
             tokens = tokens_of(features, index)
@@ -122,9 +121,7 @@ class QuestionAnswering(Task):
                 yield unit_inputs(features, row), {"columns": columns * is_inside}
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        logits = tf.where(
-            features["padding_mask"][:, None] > 0, tf.transpose(outputs["logits"], [0, 2, 1]), _IMPOSSIBLE
-        )
+        logits = tf.where(features["padding_mask"][:, None] > 0, tf.transpose(outputs["logits"], [0, 2, 1]), IMPOSSIBLE)
         return {"loss": tf.reduce_mean(cross_entropy(targets["columns"], logits), 1)}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
@@ -132,7 +129,7 @@ class QuestionAnswering(Task):
         batch, longest = packing.example_count(features), self.max_answer_length
         totals = self._span_totals(starts, ends, features)  # [batch, tokens * longest]
         best, index = tf.math.top_k(totals, self.n_best)
-        is_real = best > _IMPOSSIBLE / 2
+        is_real = best > IMPOSSIBLE / 2
         firsts = flat.column(features["token_firsts"]) + index // longest
         span_starts = tf.where(is_real, flat.take(features["token_starts"], firsts), 0)
         span_ends = tf.where(is_real, flat.take(features["token_ends"], firsts + index % longest), 0)
@@ -143,7 +140,7 @@ class QuestionAnswering(Task):
         margin = tf.where(has_span, null - top, 0.0)
         answers = has_span
         if self.no_answer_threshold is None:
-            null = tf.fill(tf.shape(null), _IMPOSSIBLE)
+            null = tf.fill(tf.shape(null), IMPOSSIBLE)
         else:
             answers &= margin <= self.no_answer_threshold
         # A score is a share of one softmax over every span of the context, and over giving no answer.
@@ -167,7 +164,7 @@ class QuestionAnswering(Task):
         """Each span's start plus end logit, by first token and length. Of several windows, the best counts."""
         in_context, length = features["sources"] >= 0, tf.shape(starts)[1]
         lasts = tf.minimum(flat.column(tf.range(length)) + tf.range(self.max_answer_length), length - 1)
-        starts, ends = (tf.where(in_context, logits, _IMPOSSIBLE) for logits in (starts, ends))
+        starts, ends = (tf.where(in_context, logits, IMPOSSIBLE) for logits in (starts, ends))
         totals = tf.expand_dims(starts, 2) + tf.gather(ends, lasts, axis=1)  # [rows, length, longest]
 
         by_token = tf.math.unsorted_segment_max(
@@ -179,7 +176,7 @@ class QuestionAnswering(Task):
         columns = tf.range(tf.maximum(tf.reduce_max(counts), self.n_best))
         by_text = flat.take(by_token, flat.column(features["token_firsts"]) + columns)
         by_text = tf.where(
-            tf.expand_dims(columns < flat.column(counts), 2), tf.maximum(by_text, _IMPOSSIBLE), _IMPOSSIBLE
+            tf.expand_dims(columns < flat.column(counts), 2), tf.maximum(by_text, IMPOSSIBLE), IMPOSSIBLE
         )
         return tf.reshape(by_text, [-1, tf.size(columns) * self.max_answer_length])
 

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import TEXT, Column, as_list
@@ -23,6 +24,7 @@ from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import (
     Arrays,
     Featurize,
+    Instances,
     Predict,
     Prediction,
     Span,
@@ -34,11 +36,12 @@ from bert_keras.tasks.contract import (
     window_of,
 )
 from bert_keras.tasks.tagging import decoding, scheme
+from bert_keras.tasks.tagging.distillation import TaggingDistiller
 from bert_keras.tasks.tagging.scheme import Entity, Scheme
 from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.step import cross_entropy
+from bert_keras.training.losses import cross_entropy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,8 +53,8 @@ class Tagging(Task):
     max_windows: int | None = None
     max_entities: int = 2048
 
-    name: ClassVar[str] = "tagging"
-    columns: ClassVar[tuple[Column, ...]] = (
+    name = "tagging"
+    columns = (
         dataclasses.replace(TEXT, required=False),
         Column("words", ("words", "tokens"), "list", required=False),
         Column("tags", ("tags", "ner_tags"), "list", required=False, is_target=True),
@@ -59,8 +62,14 @@ class Tagging(Task):
             "entities", ("entities", "spans", "labels", "label"), "any", "label_column", required=False, is_target=True
         ),
     )
-    main_metric: ClassVar[str] = "f1"
-    set_by_data: ClassVar[tuple[str, ...]] = ("numbered_tags", "by_character")
+    main_metric = "f1"
+    set_by_data = ("numbered_tags", "by_character")
+    optional_layers = Task.optional_layers | {"crf": "crf"}
+    architecture, distiller = "ForTokenClassification", TaggingDistiller
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        return {"labels": head.labels, "numbered_tags": head.labels} if head.architecture == cls.architecture else None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,10 +116,10 @@ class Tagging(Task):
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         found = label_names.learn(entity.label for example in examples for entity in example["entities"])
         labels = self.labels or scheme.complete(found, (tag for example in examples for tag in example.get("tags", ())))
-        units = [word for example in examples for word in example.get("words", ())]
+        words = [word for example in examples for word in example.get("words", ())]
         text = "".join(example.get("text", "") for example in examples[:1000])
         is_chinese = sum("\u3400" <= character <= "\u9fff" for character in text) > len(text) / 3
-        by_character = sum(len(word) > 1 for word in units) < len(units) / 100 if units else is_chinese
+        by_character = sum(len(word) > 1 for word in words) < len(words) / 100 if words else is_chinese
         return dataclasses.replace(
             self, labels=labels, by_character=by_character if self.by_character is None else self.by_character
         )
@@ -142,10 +151,8 @@ class Tagging(Task):
             CrfHead(config, len(self.labels)) if self.crf else LinearHead(config, len(self.labels), "sequence_output")
         )
 
-    def training_units(
-        self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]
-    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        """A unit is a window. Its targets are the tags of the words that begin in it."""
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
+        """An instance is a window. Its targets are the tags of the words that begin in it."""
         features = featurize(examples)
         for index, example in enumerate(examples):
             tags = self.token_tags(example, features, index, notes)

@@ -1,0 +1,15 @@
+from . import export as export
+from .api import distill as distill
+from .api import finetune as finetune
+from .api import load as load
+from .api import pretrain as pretrain
+from .config import BertConfig as BertConfig
+from .data.columns import Column as Column
+from .errors import InputError as InputError
+from .modeling.encoder import BertEncoder as BertEncoder
+from .pipelines.pipeline import Pipeline as Pipeline
+from .pretraining.dataset import pretraining_dataset as pretraining_dataset
+from .pretraining.model import BertPretrainer as BertPretrainer
+from .tasks.contract import Task as Task
+from .text.tokenizer import Tokenizer as Tokenizer
+from .training.optimizer import create_optimizer as create_optimizer

@@ -1,0 +1,28 @@
+"""How a model knows where a token stands. A family names its way, and attention asks it for the rest."""
+
+import tensorflow as tf
+
+from bert_keras.config import BertConfig
+
+
+class LearnedPositions:
+    """BERT's way: the embeddings add a learned vector for each position, and attention knows nothing of them.
+
+    Other ways subclass this one. In the methods, `columns` is [batch or 1, tokens]: where each token stands.
+    """
+
+    has_table = True
+
+    def __init__(self, config: BertConfig) -> None:
+        self.config = config
+
+    def rotate(self, vectors: tf.Tensor, columns: tf.Tensor, block: int) -> tf.Tensor:
+        """Changes queries or keys, [batch, heads, tokens, head_size], before they are multiplied."""
+        return vectors
+
+    def add_bias(self, scores: tf.Tensor, query_columns: tf.Tensor, key_columns: tf.Tensor, block: int) -> tf.Tensor:
+        """Changes attention scores, [batch, heads, queries, keys], before their softmax."""
+        return scores
+
+
+POSITIONS = {"learned": LearnedPositions}

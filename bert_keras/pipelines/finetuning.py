@@ -1,0 +1,169 @@
+"""Fine-tuning: reads and checks the data, trains, and keeps the epoch that scores best."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bert_keras import tasks
+from bert_keras.config import BertConfig
+from bert_keras.data.examples import Example
+from bert_keras.errors import check_range, listing
+from bert_keras.pipelines import task_selection
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.settings.options import Data, FinetuneOptions, ReadOptions
+from bert_keras.settings.validation import check_names, take
+from bert_keras.system.reporting import log
+from bert_keras.tasks.batches import TrainingBatches
+from bert_keras.tasks.contract import Task
+from bert_keras.tasks.reading import read_labelled
+from bert_keras.training.folder import RunFolder
+from bert_keras.training.run import Job, Stage
+from bert_keras.training.settings import RunSettings
+from bert_keras.training.step import ModelWithLoss
+from bert_keras.training.tensorboard import TensorBoardWriter
+from bert_keras.training.trainer import Phase
+
+FROZEN_ENCODER_RATE = 1e-3  # Only new weights are trained, so a high rate can damage nothing.
+_LARGEST_CONFUSION_TABLE, _LARGEST_CONFUSION_PICTURE = 50, 1000  # In labels.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(RunSettings):
+    epochs: float = 3
+    best_epoch: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("epochs", self.epochs, 0.001)
+
+
+def suitable_rate(config: BertConfig) -> float:
+    """Narrow models need a higher rate: 2e-5 for Base and Large, up to 1e-4 for Tiny."""
+    return min(max(2e-5 * 768 / config.hidden_size, 2e-5), 1e-4)
+
+
+class FineTuning(Job):
+    """Early exit and distillation subclass this."""
+
+    settings: FinetuneSettings
+    settings_class = FinetuneSettings
+
+    def __init__(self, task: Any, model: Any, train: Data, held_out: Data | None, options: Mapping[str, Any]) -> None:
+        settings, rest = self.settings_class.from_recipe("finetune", options)
+        super().__init__(settings)
+        self.reading: ReadOptions = take(rest, ReadOptions)
+        self.checkpoint = task_selection.read_checkpoint(model, rest.pop("lowercase", None))
+        self.task, self.examples = self.read_training_data(task, train, rest)
+        self.held_out = [] if held_out is None else self.read_held_out(held_out)
+
+    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, list[Example]]:
+        chosen = self.task_from(task, settings)
+        examples = read_labelled(chosen, data, self.reading)
+        return self.adapted(chosen, examples, bool(settings.get("labels")) or isinstance(task, Task)), examples
+
+    def read_held_out(self, data: Data) -> list[Example]:
+        return read_labelled(self.task, data, self.reading)
+
+    def task_from(self, task: Any, settings: dict[str, Any]) -> Task:
+        check_names(settings, FinetuneOptions, tasks.task_class(task), *tasks.TASKS.values())
+        return task_selection.for_training(task, self.checkpoint, settings)
+
+    def adapted(self, task: Task, examples: Sequence[Example], keeps_labels: bool) -> Task:
+        if "labels" in self.checkpoint.settings and self.checkpoint.task == task.name and not keeps_labels:
+            # The checkpoint's head is kept only if the data has exactly the labels that it was trained on.
+            anew = task.with_settings(task.settings() | {"labels": ()}).adapted_to(examples)
+            found, stored = anew.settings()["labels"], task.settings()["labels"]
+            if set(found) not in (set(stored), set(map(str, range(len(stored))))):
+                log.info("The data's labels (%s) are not the checkpoint's (%s).", listing(found), listing(stored))
+                return anew
+        return task.adapted_to(examples)
+
+    def prepare(self) -> dict[str, Any]:
+        checkpoint, task = self.checkpoint, self.task
+        with self.settings.building(self.strategy):
+            loaded = Pipeline.from_checkpoint(checkpoint, task)
+        self.pipeline = Pipeline(loaded.tokenizer, loaded.network)  # Its other heads will not fit it any more.
+        self.rate = self.settings.rate_or(FROZEN_ENCODER_RATE if task.layer_mix else suitable_rate(checkpoint.config))
+        self.check_labels(self.held_out)
+        return task.settings() | {
+            "task": task.name,
+            "model": checkpoint.source,
+            "lowercase": checkpoint.vocabulary.lowercase,
+            "learning_rate": self.rate,
+            "model's fingerprint": checkpoint.fingerprint(),  # Its folder may have been written again.
+            "training data": _digest(self.examples),
+            "held-out data": _digest(self.held_out),
+        }
+
+    def check_labels(self, examples: Sequence[Example]) -> None:
+        """Scores one prediction in place of all, so that a bad label shows now and not after the first epoch."""
+        if labelled := list(filter(self.task.has_labels, examples)):
+            predict = self.pipeline.predict_examples
+            self.task.evaluate(labelled, lambda inputs: [predict(inputs[:1])[0] | {"truncated": True}] * len(inputs))
+
+    def stages(self, folder: RunFolder) -> Iterator[Stage]:
+        yield from self.validated(self.stage(self.pipeline.network, self.examples, self.rate))
+
+    def stage(
+        self, model: ModelWithLoss, examples: Sequence[Example], rate: float, make_instances: Any = None
+    ) -> Stage:
+        pipeline, settings = self.pipeline, self.settings
+        batches = TrainingBatches(
+            pipeline.task, examples, pipeline.featurize, settings.batch_size, settings.seed, make_instances
+        )
+        steps = math.ceil(settings.epochs * batches.steps_per_epoch)
+        log.info(
+            "Training on %s examples for %s steps, at a peak rate of %g.", f"{len(examples):,}", f"{steps:,}", rate
+        )
+        return Stage(
+            model=model, phases=[Phase(steps, batches.batch)], rate=rate, validate_every=batches.steps_per_epoch
+        )
+
+    def validated(self, stage: Stage) -> Iterator[Stage]:
+        """Yields the stage, set to score each epoch, and then takes the kept epoch's decoding settings."""
+        pipeline, examples = self.pipeline, list(filter(self.task.has_labels, self.held_out))
+
+        def validate(step: int, tensorboard: TensorBoardWriter) -> dict[str, Any]:
+            pipeline.task = pipeline.task.tuned_on(examples, pipeline.predict_examples)
+            scores = pipeline.task.evaluate(examples, pipeline.predict_examples)
+            overall = ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if "/" not in name)
+            log.info("Epoch %.3g: %s", step / stage.validate_every, overall)
+            _write_scores(tensorboard, scores, pipeline.task, step)
+            return {"score": scores[pipeline.task.main_metric], "settings": pipeline.task.settings()}
+
+        if examples:
+            stage.validate, stage.keeps_best = validate, self.settings.best_epoch
+        yield stage
+        if kept := stage.kept:
+            pipeline.task = pipeline.task.with_settings(kept["settings"])
+            epoch = kept["step"] / stage.validate_every
+            log.info("Keeping epoch %.3g, with %s %.4f.", epoch, pipeline.task.main_metric, kept["score"])
+
+    def result(self) -> Pipeline:
+        """The trained model, in float32 on one device."""
+        is_plain = self.settings.precision == "float32" and self.settings.strategy == "default"
+        return self.pipeline if is_plain else self.pipeline.rebuilt()
+
+    def save(self, folder: Path) -> None:
+        self.pipeline.save(folder)
+
+
+def _digest(examples: Sequence[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(ascii(sorted(example.items())).encode())
+    return f"{len(examples)} examples, digest {digest.hexdigest()[:12]}"
+
+
+def _write_scores(tensorboard: TensorBoardWriter, scores: dict[str, Any], task: Task, step: int) -> None:
+    confusion = scores.pop("confusion/", None)
+    tensorboard.scalars("validation", scores, step)
+    if confusion is not None and len(confusion) <= _LARGEST_CONFUSION_PICTURE:
+        labels, shares = task.settings()["labels"], confusion / confusion.sum(1, keepdims=True).clip(1)
+        tensorboard.heatmaps("confusion", shares[None], step, "Gold labels are rows, and predicted ones are columns.")
+        if len(labels) <= _LARGEST_CONFUSION_TABLE:
+            rows = [[label, *counts] for label, counts in zip(labels, confusion, strict=True)]
+            tensorboard.table("confusion_counts", [["gold, by predicted", *labels], *rows], step)

@@ -1,0 +1,237 @@
+"""Tokenizer, network and task together. `run` is the one function that predicts, is scored and is exported."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import tensorflow as tf
+
+from bert_keras import tasks
+from bert_keras.checkpoints import native
+from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, Weights, part_of
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.errors import InputError, check_range
+from bert_keras.modeling import weights
+from bert_keras.modeling.encoder import BertEncoder
+from bert_keras.pipelines import predictor, string_inputs, task_selection
+from bert_keras.pipelines.batching import split_rows
+from bert_keras.settings.options import Data, ReadOptions, TaskOptions
+from bert_keras.settings.validation import check_names
+from bert_keras.system.reporting import log
+from bert_keras.system.storage import PathLike
+from bert_keras.tasks.batches import TrainingBatches
+from bert_keras.tasks.contract import Arrays, Task, Tensors
+from bert_keras.tasks.network import TaskNetwork, network_inputs
+from bert_keras.tasks.reading import read_labelled
+from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.text.unicode import Text
+from bert_keras.training.settings import dtype_policy
+from bert_keras.training.trainer import epoch_dataset
+
+_TOKENS_A_PASS = 4096  # Windows go through the network in parts of this size, which bounds memory.
+
+
+class Pipeline(predictor.Predictor):
+    """A model from raw text to finished answers. `bk.load`, `bk.finetune` and `Pipeline.create` make one.
+
+    Args:
+        tokenizer: Kept as `tokenizer`.
+        network: The Keras model of encoder and head, kept as `network`. Its task is `task`.
+        other_heads: Weights that are not used, but are kept when the model is saved or converted.
+
+    Example:
+        model = bk.load("runs/reviews")
+        print(model.task.name, model.network.count_params(), model.tokenizer.vocab_size)
+    """
+
+    def __init__(self, tokenizer: Tokenizer, network: TaskNetwork, other_heads: Weights | None = None) -> None:
+        self.tokenizer, self.network, self.vocabulary = tokenizer, network, tokenizer.vocabulary
+        self._other_heads = other_heads or {}
+        self._graphs: dict[Any, Any] = {}
+
+    @property
+    def task(self) -> Task:
+        return self.network.task
+
+    @task.setter
+    def task(self, task: Task) -> None:
+        self.network.task = task
+
+    @classmethod
+    def create(
+        cls, task: tasks.TaskLike, model: PathLike, *, lowercase: bool | None = None, **settings: Unpack[TaskOptions]
+    ) -> "Pipeline":
+        """A pipeline to train with `network.fit`.
+
+        Args:
+            task: A task's name, a subclass of `bk.Task`, or an instance of one.
+            model: A hub name, a folder or a zip. Its head is kept if it fits, and otherwise a new one is made.
+            lowercase: Overrules the model's casing.
+            **settings: The task's, such as `labels`.
+
+        Returns:
+            The pipeline.
+
+        Example:
+            model = bk.Pipeline.create("classification", TINY, labels=["bad", "good"])
+        """
+        checkpoint = task_selection.read_checkpoint(model, lowercase)
+        return cls.from_checkpoint(checkpoint, task_selection.for_training(task, checkpoint, dict(settings)))
+
+    @classmethod
+    def trained(cls, checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> "Pipeline":
+        """A pipeline to predict with. New `labels` rename those of the head. No setting may discard the head."""
+        chosen = task_selection.for_prediction(checkpoint, task, settings)
+        stored, given = checkpoint.settings.get("labels", ()), chosen.settings().get("labels", ())
+        if chosen.name == checkpoint.task and len(given) == len(stored) and set(given) != set(stored):
+            checkpoint = dataclasses.replace(checkpoint, settings=checkpoint.settings | {"labels": given})
+        if (
+            chosen.name == checkpoint.task
+            and checkpoint.has(chosen.head_name)
+            and not task_selection.head_fits(checkpoint, chosen)
+        ):
+            raise InputError(
+                f"The trained head of {checkpoint.source} does not fit the given {' or '.join(settings) or 'task'}. "
+                "Leave that out, or fine-tune the model with it."
+            )
+        for setting, layer in chosen.optional_layers.items():
+            if settings.get(setting) and not any(layer in name.split("/") for name in checkpoint.weights):
+                raise InputError(
+                    f"{checkpoint.source} was not trained with {setting}. Fine-tune it with --{layer} first."
+                )
+        return cls.from_checkpoint(checkpoint, chosen)
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, task: Task, tokenizer: Tokenizer | None = None, unpadded: bool = True
+    ) -> "Pipeline":
+        check_range(f"max_length for {checkpoint.source}", task.max_length, 8, checkpoint.config.max_length)
+        if checkpoint.vocabulary == Vocabulary.placeholder(checkpoint.config.vocab_size):
+            raise InputError(
+                f"{checkpoint.source} has no vocabulary. Save it as a preset with its tokenizer, and pass that folder."
+            )
+        uses_pooler = task.reads == "first" and not task.layer_mix
+        network = TaskNetwork(BertEncoder.from_checkpoint(checkpoint, uses_pooler, unpadded=unpadded), task)
+        own_layers = network.own_layers()
+        if not task_selection.head_fits(checkpoint, task):
+            kept = {name: read for name, read in checkpoint.weights.items() if part_of(name) != task.head_name}
+            checkpoint = dataclasses.replace(checkpoint, weights=kept)
+        for path, layer in own_layers.items():
+            weights.load_head(layer, path, checkpoint)
+        known = (*ENCODER_PARTS, *own_layers)
+        arrays = {name: read() for name, read in checkpoint.weights.items() if part_of(name) not in known}
+        return cls(tokenizer or Tokenizer(checkpoint.vocabulary), network, {name: a.copy for name, a in arrays.items()})
+
+    def run(
+        self,
+        texts: dict[str, Text],
+        tokenizer: Tokenizer | None = None,
+        network: Callable[[Tensors], Tensors] | None = None,
+    ) -> Tensors:
+        """decode(network(featurize(text))). TFLite's export passes a tokenizer made of its builtin ops."""
+        features = self.task.featurize(tokenizer or self.tokenizer, texts)
+        return finish(self.task.decode((network or self.head_outputs)(features), features), features)
+
+    def head_outputs(self, features: Tensors) -> Tensors:
+        has_many_rows = self.task.max_tokens > self.task.max_length
+        return self._run_in_parts(features) if has_many_rows else self.network.run(features)
+
+    def _run_in_parts(self, features: Tensors) -> Tensors:
+        inputs = network_inputs(features)
+        rows, length = tf.unstack(tf.shape(inputs["token_ids"]))
+        size = tf.maximum(_TOKENS_A_PASS // length, 1)
+        specs = {name: tf.TensorSpec([None, None], tf.int32) for name in inputs}
+        network = tf.function(self._network_outputs, autograph=False).get_concrete_function(specs)
+
+        def run_part(part: tf.Tensor, results: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, Any]:
+            outputs = network({name: values[part * size : (part + 1) * size] for name, values in inputs.items()})
+            return part + 1, {name: results[name].write(part, outputs[name]) for name in results}
+
+        parts = tf.maximum((rows + size - 1) // size, 1)
+        shapes = {name: output.shape for name, output in network.structured_outputs.items()}
+        empty = {name: tf.TensorArray(tf.float32, parts, infer_shape=False) for name in shapes}
+        _, results = tf.while_loop(lambda part, _: part < parts, run_part, (0, empty), parallel_iterations=1)
+        return {name: tf.ensure_shape(results[name].concat(), shape) for name, shape in shapes.items()}
+
+    def _network_outputs(self, inputs: Tensors) -> Tensors:
+        return {name: values for name, values in self.network(inputs).items() if name not in self.task.large_outputs()}
+
+    def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:
+        return split_rows(self.in_graph(self.run, inputs))
+
+    def featurize(self, inputs: Sequence[dict[str, Any]]) -> Arrays:
+        """The features that `run` would make, for training."""
+        return {name: values.numpy() for name, values in self.in_graph(self._featurize, inputs).items()}
+
+    def _featurize(self, texts: dict[str, Text]) -> Tensors:
+        return self.task.featurize(self.tokenizer, texts)
+
+    def in_graph(self, function: Callable[[dict[str, Text]], Any], inputs: Sequence[dict[str, Any]]) -> Any:
+        """`function` on inputs that have the same fields. It is traced once, for batches of any size."""
+        fields = self.task.fields_of(inputs[0])
+        key = function, fields, repr(self.task)
+        if key not in self._graphs:
+            traced = tf.function(
+                lambda strings: function(string_inputs.decode_inputs(self.task, strings)), autograph=False
+            )
+            self._graphs[key] = traced.get_concrete_function(string_inputs.input_specs(self.task, fields))
+        return self._graphs[key](string_inputs.input_tensors(self.task, fields, inputs))
+
+    def dataset(
+        self, data: Data, batch_size: int = 32, seed: int = 0, **options: Unpack[ReadOptions]
+    ) -> tf.data.Dataset:
+        """Training batches for `network.fit`.
+
+        Args:
+            data: A labelled file, a list of dicts or a DataFrame.
+            batch_size: Examples in a batch. The last batch is padded with rows of no weight.
+            seed: Decides the order, which is new in each epoch.
+            **options: How a file is read.
+
+        Returns:
+            A dataset of inputs and targets, one pass over which is an epoch.
+
+        Example:
+            model = bk.Pipeline.create("classification", TINY, labels=["bad", "good"])
+            model.network.compile(optimizer=bk.create_optimizer(1e-4, steps=10))
+            model.network.fit(model.dataset("reviews.csv"))
+        """
+        check_range("batch_size", batch_size, 1)
+        check_names(options, ReadOptions)
+        examples = read_labelled(self.task, data, options)
+        # What the data shows, such as pairs or unanswerable questions, also holds for serving.
+        self.task = self.task.adapted_to(examples)
+        batches = TrainingBatches(self.task, examples, self.featurize, batch_size, seed)
+        return epoch_dataset(batches.batch, batches.steps_per_epoch)
+
+    def checkpoint(self) -> Checkpoint:
+        encoder, task = self.network.encoder, self.task
+        named = self._other_heads | weights.dump(encoder.stored_layers() | self.network.own_layers())
+        return Checkpoint(
+            "this model", encoder.config, self.vocabulary, named, task.name, task.settings(), task.describe_head()
+        )
+
+    def rebuilt(self, unpadded: bool = True, **settings: Any) -> "Pipeline":
+        """A copy that computes in float32 on one device, however this one was made."""
+        with dtype_policy("float32"):
+            return self.from_checkpoint(
+                self.checkpoint(), dataclasses.replace(self.task, **settings), self.tokenizer, unpadded
+            )
+
+    def save(self, folder: PathLike) -> None:
+        """Writes a self-contained model folder, which `bk.load` reads.
+
+        Args:
+            folder: A new or empty folder, or a model folder to replace.
+
+        Example:
+            bk.load(TINY).save("runs/tiny")
+        """
+        native.write(self.checkpoint(), Path(folder).expanduser())
+        log.info("The model is in %s.", folder)
+
+
+def finish(answer: Tensors, features: Tensors) -> Tensors:
+    """Every answer says whether its input was cut, by the packing or by a cap of the task's."""
+    return answer | {"truncated": features["truncated"] | answer.get("truncated", False)}

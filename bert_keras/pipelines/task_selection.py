@@ -1,0 +1,51 @@
+"""Which task a checkpoint is used for, and with which settings."""
+
+import dataclasses
+from typing import Any
+
+from bert_keras import tasks
+from bert_keras.checkpoints import formats
+from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.errors import InputError, quote
+from bert_keras.tasks.contract import Task
+
+
+def read_checkpoint(model: Any, lowercase: bool | None = None) -> Checkpoint:
+    """Another library's checkpoint names no task of ours, so each task is asked whether the head is its own."""
+    checkpoint = formats.read(model, lowercase)
+    for task in () if checkpoint.task else tasks.TASKS.values():
+        if (settings := task.settings_for(checkpoint.head)) is not None:
+            return dataclasses.replace(checkpoint, task=task.name, settings=settings)
+    return checkpoint
+
+
+def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:
+    """The task to predict with: the checkpoint's own unless one is given, at the length it was trained at."""
+    if task is None and checkpoint.task not in (None, *tasks.TASKS):
+        raise InputError(
+            f"{checkpoint.source} was trained for {quote(checkpoint.task)}, a task of your own, and loading never "
+            f"runs code from a model. Pass its class: load(..., task={checkpoint.task})."
+        )
+    kind = tasks.task_class(task or checkpoint.task or tasks.DEFAULT_TASK)
+    limit = {"max_length": min(checkpoint.config.max_length, kind.longest_default_length)}
+    stored = checkpoint.settings if kind.name == checkpoint.task else {}
+    return kind.with_settings(limit | stored | _given(task, settings))
+
+
+def for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any]) -> Task:
+    kind = tasks.task_class(task)
+    limit = {"max_length": min(checkpoint.config.max_length, kind.max_length)}
+    stored = checkpoint.settings if kind.name == checkpoint.task else {}
+    stored = {name: value for name, value in stored.items() if name not in kind.set_by_data}
+    return kind.with_settings(stored | limit | _given(task, settings))
+
+
+def _given(task: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    return (task.settings() if isinstance(task, Task) else {}) | {k: v for k, v in settings.items() if v is not None}
+
+
+def head_fits(checkpoint: Checkpoint, task: Task) -> bool:
+    """Several tasks store a head named "classifier". It is taken only by the task that it was trained for."""
+    if checkpoint.task == task.name:
+        return task.fits_head_of(type(task).with_settings(checkpoint.settings))
+    return task.head_name != Task.head_name

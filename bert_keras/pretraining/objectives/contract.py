@@ -1,0 +1,47 @@
+"""What every pretraining objective provides."""
+
+import abc
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_keras.config import BertConfig
+from bert_keras.pretraining.masking import Masker
+from bert_keras.training.step import Tensors
+from bert_keras.training.trainer import Batch
+
+
+class Rows(NamedTuple):
+    """A batch as it was drawn from the corpus."""
+
+    token_ids: np.ndarray  # [rows, length]
+    begins_word: np.ndarray | None  # [rows, length], if whole words are to be chosen
+    sentence_labels: np.ndarray  # [rows]
+    draws: np.ndarray  # [Masker.DRAWS, rows, length], uniform random numbers that depend on the example alone
+    masker: Masker
+
+
+class Objective(abc.ABC):
+    head_name: str  # The pretrainer's attribute for the head, and its name in a checkpoint.
+    measures: dict[str, str]  # For each loss and metric, the target that weights it. Losses end in "loss".
+
+    @abc.abstractmethod
+    def featurize(self, rows: Rows) -> Batch:
+        """The inputs and targets that this objective adds to a batch, or changes in it."""
+
+    @abc.abstractmethod
+    def head(self, config: BertConfig) -> keras.Layer: ...
+
+    def positions(self, inputs: Tensors) -> tf.Tensor | None:
+        """[rows, picks]: the only tokens whose vectors the head reads. With None, it reads all."""
+        return None
+
+    @abc.abstractmethod
+    def outputs(self, head: keras.Layer, encoded: Tensors) -> Tensors:
+        """`encoded` has `pooled_output`, `token_table`, and the `sequence_output` at `positions`."""
+
+    @abc.abstractmethod
+    def measure(self, outputs: Tensors, targets: Tensors) -> Tensors:
+        """The `measures`, each in the shape of its weights."""

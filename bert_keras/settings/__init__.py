@@ -1,0 +1,1 @@
+"""The options that users pass, and how they are checked."""

@@ -1,0 +1,127 @@
+"""Every option, with its type and its meaning. Python's keywords, the flags and the reference page come from here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, TypedDict
+
+from bert_keras.system.storage import PathLike
+
+Data = PathLike | Iterable[Any]  # A file, a DataFrame, an unbatched dataset, or a list of dicts, strings or tuples.
+Corpus = PathLike | Sequence[PathLike]  # Files, folders or globs.
+
+
+class EncodingOption(TypedDict, total=False):
+    encoding: Annotated[str, "The file's encoding, such as gb18030 or big5, where it cannot be detected."]
+
+
+class CasingOption(TypedDict, total=False):
+    lowercase: Annotated[bool, "Lower-case text and strip accents, or with --nolowercase keep both."]
+
+
+class LengthOption(TypedDict, total=False):
+    max_length: Annotated[int, "Tokens in one row of the encoder."]
+
+
+class ReadOptions(EncodingOption, total=False):
+    """How a data file is read."""
+
+    text_column: Annotated[str | int, "The text's column: a name, or a position from 1."]
+    pair_column: Annotated[str | int, "The second text's column."]
+    label_column: Annotated[str | int, "The label's column; for multilabel, also several of 0 and 1, as in a,b,c."]
+    separator: Annotated[str, "A table's delimiter: one character, or tab."]
+
+
+class PredictOptions(ReadOptions, total=False):
+    batch_size: Annotated[int, "Examples in a batch, over all devices. Default in training: 32."]
+
+
+class TaskOptions(LengthOption, total=False):
+    """The settings of tasks, which are saved with the model."""
+
+    labels: Annotated[Sequence[str], "The labels in id order. As a flag: separated by commas, or a file of them."]
+    class_weights: Annotated[str | Mapping[str, float], "balanced, or a weight for each label, as in spam=3,ham=1."]
+    threshold: Annotated[float, "The score from which a label is chosen, among several. Default: 0.5."]
+    pairs: Annotated[bool, "Make the default signature take two texts."]
+    windows: Annotated[bool, "Read a long text whole, and pool over its windows."]
+    max_windows: Annotated[int, "The most windows for one text. Default: enough for 10,240 tokens."]
+    exit_threshold: Annotated[float, "The normalized entropy at which a text exits early: 0 (never) to 1 (at once)."]
+    layer_mix: Annotated[bool, "Freeze the encoder, and learn a mix of its layers."]
+    crf: Annotated[bool, "Tag with a conditional random field."]
+    by_character: Annotated[bool, "Tag raw text by character. Default: as in the training data."]
+    max_entities: Annotated[int, "The most entities in one text. Default: 2048."]
+    stride: Annotated[int, "Tokens between the windows of a context. Default: 128."]
+    max_question_length: Annotated[int, "In tokens. Default: 64."]
+    max_answer_length: Annotated[int, "In tokens. Default: 30."]
+    n_best: Annotated[int, "Candidate answers to give. Default: 5."]
+    no_answer_threshold: Annotated[float, "Give no answer where no_answer_margin is above this."]
+    pooling: Annotated[str, "cls, mean or max."]
+    layers: Annotated[Sequence[int], "The layers to pool, as in --layers=-2,-1. 0 is the embeddings."]
+    normalize: Annotated[bool, "Scale embeddings to length 1."]
+    top_k: Annotated[int, "Tokens to give for each mask. Default: 5."]
+    max_masks: Annotated[int, "The most masks in one text. Default: 32."]
+
+
+class TrainingOptions(CasingOption, total=False):
+    """What every training run takes."""
+
+    recipe: Annotated[str, "A recipe from official_configs/recipes.json. Other options overrule it."]
+    learning_rate: Annotated[float, "The peak learning rate."]
+    accumulation_steps: Annotated[int, "Run each batch in this many parts, to save memory."]
+    warmup: Annotated[float, "The share of steps over which the rate rises. Default: 0.1."]
+    weight_decay: Annotated[float, "Default: 0.01."]
+    bias_correction: Annotated[bool, "--nobias_correction gives Google's form of Adam."]
+    seed: Annotated[int, "Default: 0."]
+    precision: Annotated[str, "float32, float16 or bfloat16."]
+    strategy: Annotated[str, "default, mirrored or multi_worker (from TF_CONFIG). TPUs are not supported."]
+    checkpoint_every: Annotated[int, "Steps between checkpoints. Default: 1000."]
+    profile: Annotated[bool, "Record five steps for TensorBoard's profiler."]
+
+
+class _SupervisedOptions(TrainingOptions, PredictOptions, TaskOptions, total=False):
+    epochs: Annotated[float, "Default: 3."]
+    best_epoch: Annotated[bool, "--nobest_epoch keeps the last epoch, not the best on --eval."]
+
+
+class FinetuneOptions(_SupervisedOptions, total=False):
+    early_exit: Annotated[bool, "Add a classifier after each block. For a fine-tuned model, --train needs no labels."]
+    accuracy_budget: Annotated[float, "The accuracy that early exit may lose on --eval. Default: 0.005."]
+
+
+NOT_FOR_DISTILLATION = ("layer_mix", "class_weights", "exit_threshold")
+
+
+class DistillOptions(_SupervisedOptions, total=False):
+    task: Any  # As for `load`.
+    student_layers: Annotated[Sequence[int], "The student's blocks to keep, from 1, as in --student_layers 2,4,6."]
+    temperature: Annotated[float, "How much the teacher's probabilities are softened. Default: 2."]
+    label_weight: Annotated[float, "A label's share in its example's target, beside the teacher's. Default: 0.5."]
+
+
+class ObjectiveOptions(LengthOption, total=False):
+    """How pretraining examples are made."""
+
+    objective: Annotated[str, "What is predicted of the tokens. Default: masked."]
+    mask_rate: Annotated[float, "Default: 0.15."]
+    whole_words: Annotated[bool, "Mask whole words. Chinese needs the [chinese] extra."]
+    sentence_task: Annotated[str, "next (BERT), order (ALBERT) or none (RoBERTa). Default: the family's."]
+
+
+class CorpusOptions(EncodingOption, total=False):
+    layout: Annotated[str, "What separates documents: blank_lines, file, line or wikitext. Default: auto."]
+
+
+class PretrainOptions(TrainingOptions, ObjectiveOptions, CorpusOptions, total=False):
+    batch_size: int
+    vocab: Annotated[PathLike, "A vocab.txt, which sets the config's vocabulary size."]
+    long_length: Annotated[int, "The length of the second phase. Default: 512."]
+    long_share: Annotated[float, "The share of steps in the second phase. Default: 0."]
+    held_out: Annotated[float, "The share of documents held out. Default: 0.02."]
+
+
+class LoadOptions(TaskOptions, ObjectiveOptions, total=False):
+    early_exit: bool
+
+
+class KerasOptions(TypedDict, total=False):
+    name: str
+    trainable: bool
+    dtype: Any

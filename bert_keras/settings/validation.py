@@ -1,0 +1,65 @@
+"""Checks settings against their annotations, since they come from JSON files and from untyped callers."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from bert_keras.errors import InputError, check_choice, quote
+
+# By the first word of pydantic's name for the error.
+_EXPECTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a finite number",
+    "finite": "a finite number",
+    "string": "a string",
+    "tuple": "a list",
+    "dict": "a dict",
+}
+
+
+def check_types(settings: Any) -> None:
+    """Checks a dataclass's fields. A value that means the same is converted, as 1e4 is to 10000."""
+    import pydantic  # Here, so that `--help` does not wait for it.
+
+    for field in dataclasses.fields(settings):
+        if (value := getattr(settings, field.name)) is not field.default and not isinstance(field.type, str):
+            plain = value.tolist() if hasattr(value, "tolist") else value  # From NumPy or pandas.
+            try:
+                # A string in place of a number or a switch is a mistake, though pydantic could parse it.
+                checked = _adapter(typing.cast(Any, field.type)).validate_python(
+                    plain, strict=isinstance(plain, str | bool) or None
+                )
+            except pydantic.ValidationError as error:
+                expected = _EXPECTED.get(error.errors()[0]["type"].partition("_")[0], field.type)
+                raise InputError(f"{field.name} is {quote(value)}, but must be {expected}. Change it.") from None
+            object.__setattr__(settings, field.name, checked)
+
+
+@functools.cache
+def _adapter(annotation: Any) -> Any:
+    import pydantic
+
+    rules = pydantic.ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    return pydantic.TypeAdapter(annotation, config=None if dataclasses.is_dataclass(annotation) else rules)
+
+
+def names_of(*kinds: Any) -> tuple[str, ...]:
+    """The names in TypedDicts, dataclasses and tuples."""
+    fields = (
+        [f.name for f in dataclasses.fields(k)] if dataclasses.is_dataclass(k) else getattr(k, "__annotations__", k)
+        for k in kinds
+    )
+    return tuple(dict.fromkeys(name for names in fields for name in names))
+
+
+def check_names(options: Mapping[str, object], *kinds: Any) -> None:
+    for name in options:
+        check_choice("option", name, names_of(*kinds))
+
+
+def take(options: dict[str, Any], *kinds: Any) -> Any:
+    """Removes the options of these kinds from `options`, and returns them."""
+    return {name: options.pop(name) for name in names_of(*kinds) if name in options}

@@ -1,0 +1,98 @@
+"""Examples to training instances, and instances to batches that are a function of the seed and the step."""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError
+from bert_keras.system.reporting import progress
+from bert_keras.tasks.contract import Arrays, Featurize, Task
+from bert_keras.tasks.reading import warn_of
+from bert_keras.training.settings import has_accelerator
+from bert_keras.training.trainer import Batch
+
+_FEAtraining_unitsRIZED_AT_ONCE = 256
+
+
+class TrainingBatches:
+    """`make_instances` stands in for the task's `training_units`, where the targets are not the labels."""
+
+    def __init__(
+        self,
+        task: Task,
+        examples: Sequence[Example],
+        featurize: Featurize,
+        batch_size: int,
+        seed: int,
+        make_instances: Any = None,
+    ) -> None:
+        self._batch_size, self._seed = batch_size, seed
+        notes: Counter[str] = Counter()
+
+        def featurize_and_count(inputs: Sequence[dict[str, Any]]) -> Arrays:
+            features = featurize(inputs)
+            notes[f"texts were truncated (max_length is {task.max_length})"] += int(features["truncated"].sum())
+            return features
+
+        self._instances: list[Batch] = []
+        for _, alike in itertools.groupby(progress("Preparing", examples, unit=" examples"), task.fields_of):
+            while chunk := list(itertools.islice(alike, _FEAtraining_unitsRIZED_AT_ONCE)):
+                for inputs, targets in (make_instances or task.training_units)(chunk, featurize_and_count, notes):
+                    targets = targets | {"weight": float(targets.get("weight", 1))}
+                    self._instances.append((inputs, {name: _as_array(value) for name, value in targets.items()}))
+        warn_of(notes)
+        if not self._instances:
+            raise InputError(
+                f"None of the {len(examples):,} examples has anything to learn from. Check the texts and labels."
+            )
+        self._is_grouped = any(len(inputs["token_ids"]) > 1 for inputs, _ in self._instances)
+        self.steps_per_epoch = math.ceil(len(self._instances) / batch_size)
+        # For an accelerator, every batch is as large as the largest instance.
+        self._fixed_shapes = (
+            [_largest(side) for side in zip(*self._instances, strict=True)] if has_accelerator() else None
+        )
+        self._order = functools.lru_cache(2)(self._shuffle)
+
+    def batch(self, step: int, rows: slice = slice(None)) -> Batch:
+        """An epoch's last batch is padded with instances of no weight."""
+        epoch, number = divmod(step, self.steps_per_epoch)
+        places = np.arange(number * self._batch_size, (number + 1) * self._batch_size)[rows]
+        sides = zip(
+            *(self._instances[index] for index in self._order(epoch)[places % len(self._instances)]), strict=True
+        )
+        inputs, targets = (
+            _stack(side, self._fixed_shapes[i] if self._fixed_shapes else _largest(side))
+            for i, side in enumerate(sides)
+        )
+        is_real = places < len(self._instances)
+        targets["weight"] *= is_real
+        inputs["padding_mask"][~is_real, :, 1:] = 0  # So they cost next to nothing.
+        return inputs if self._is_grouped else {name: values[:, 0] for name, values in inputs.items()}, targets
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self._seed, epoch]).permutation(len(self._instances))
+
+
+def _as_array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+
+
+def _largest(instances: Sequence[Arrays]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(map(max, zip(*(one[name].shape for one in instances), strict=True))) for name in instances[0]}
+
+
+def _stack(instances: Sequence[Arrays], shapes: dict[str, tuple[int, ...]]) -> Arrays:
+    """Pads every axis with zeros."""
+    stacked = {name: np.zeros((len(instances), *shape), instances[0][name].dtype) for name, shape in shapes.items()}
+    for row, one in enumerate(instances):
+        for name, values in one.items():
+            corner: tuple[Any, ...] = (row, *map(slice, values.shape))
+            stacked[name][corner] = values
+    return stacked

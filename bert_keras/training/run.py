@@ -1,0 +1,89 @@
+"""The one sequence of every training run: claim the folder, resume, fit, keep the best weights, and save."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
+from bert_keras.training import folder as run_folder
+from bert_keras.training.settings import RunSettings, is_chief
+from bert_keras.training.step import ModelWithLoss
+from bert_keras.training.tensorboard import TensorBoardWriter
+from bert_keras.training.trainer import Phase, Trainer
+
+
+@dataclasses.dataclass(kw_only=True)
+class Stage:
+    """One model trained under one learning-rate schedule. Most runs have only one."""
+
+    model: ModelWithLoss
+    phases: Sequence[Phase]
+    rate: float
+    name: str = ""  # Of its subfolders, for a stage after the first.
+    validate_every: int
+    # From the step. If it returns a dict, that holds a "score", and is stored with the checkpoints.
+    validate: Callable[[int, TensorBoardWriter], dict[str, Any] | None] = lambda step, tensorboard: None
+    validates_first: bool = False  # Also before the first step.
+    keeps_best: bool = False  # End with the weights that scored best, and not with the last.
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # Afterwards, the kept weights' validation and step.
+
+
+class Job(abc.ABC):
+    """What differs between pretraining, fine-tuning and distillation."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings, self.strategy = settings, settings.make_strategy()
+        self.is_chief = is_chief(self.strategy)
+
+    @abc.abstractmethod
+    def prepare(self) -> dict[str, Any]:
+        """Checks the data and builds the model. Returns all that decides the result, which a resumed run must match."""
+
+    @abc.abstractmethod
+    def stages(self, folder: run_folder.RunFolder) -> Iterator[Stage]:
+        """Each stage is trained before the next one is asked for."""
+
+    @abc.abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+
+def run(job: Job, output: storage.PathLike | None) -> None:
+    with run_folder.opened(output, job.is_chief) as folder:
+        identity = job.settings.identity() | job.prepare()
+        folder.claim(identity)
+        for stage in job.stages(folder):
+            trainer = Trainer(stage.model, job.settings, stage.phases, folder.stage(stage.name), stage.rate)
+            trainer.tensorboard.hyperparameters(identity)
+            _fit(trainer, stage)
+        if output is not None and job.is_chief:
+            job.save(folder.path)
+            log.info("To see the run: tensorboard --logdir %s", folder.logs)
+
+
+def _fit(trainer: Trainer, stage: Stage) -> None:
+    folder, weights = trainer.folder, stage.model.weights
+    stage.kept = kept = trainer.notes
+
+    def best_file() -> Path:
+        return folder.checkpoints / f"best-{kept['step']:09d}.safetensors"
+
+    def validate(step: int) -> None:
+        result = stage.validate(step, trainer.tensorboard) if folder.is_chief else None
+        if result and not (stage.keeps_best and result["score"] < kept.get("score", -math.inf)):
+            kept.update(result, step=step)
+            if stage.keeps_best and step < trainer.steps:
+                with storage.staged(best_file()) as aside:
+                    run_folder.write_variables(aside, weights)
+
+    if stage.validates_first and not trainer.step:
+        validate(0)
+    trainer.run(validate, stage.validate_every)
+    if kept and folder.is_chief:
+        if kept["step"] < trainer.steps:
+            run_folder.read_variables(best_file(), weights)
+        for other in set(folder.checkpoints.glob("best-*")) - {best_file()}:
+            storage.remove(other)

@@ -1,0 +1,76 @@
+"""What every family must do. A family in `FAMILIES` is covered with no entry here."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import EXAMPLES, assert_close, toy_config, toy_tokenizer
+
+import bert_keras as bk
+from bert_keras.families import FAMILIES
+
+TEXTS = ["ada lives in paris", "bob", "the sky is blue, is it?"]
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def folder(request, tmp_path_factory):
+    """Random weights, in which no two biases or norms are alike."""
+    family, folder = FAMILIES[request.param], tmp_path_factory.mktemp("family")
+    stored = family.write_config(toy_config(embedding_size=8).to_dict()) | {"pad_token_id": 0}
+    keras.utils.set_random_seed(0)
+    config = bk.BertConfig.from_dict(family.read_config(stored) | {"model_type": request.param})
+    model = bk.BertPretrainer(bk.BertEncoder(config))
+    model.set_weights([weight + np.random.normal(0, 0.05, weight.shape) for weight in model.get_weights()])
+    model.save_pretrained(folder, toy_tokenizer())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def encoder(folder):
+    return bk.BertEncoder.from_pretrained(folder)
+
+
+def test_a_text_is_encoded_the_same_alone_padded_and_at_chosen_positions(folder, encoder):
+    inputs = toy_tokenizer()(TEXTS)
+    together = encoder(inputs)["sequence_output"].numpy()
+    np.testing.assert_allclose(encoder(toy_tokenizer()(TEXTS[1]))["sequence_output"][0], together[1, :3], atol=1e-5)
+    padded = bk.BertEncoder.from_pretrained(folder, unpadded=False)
+    np.testing.assert_allclose(padded(inputs)["sequence_output"], together, atol=1e-5)
+    picked = encoder.encode(inputs, tf.constant([[2, 0]] * 3))["sequence_output"]
+    np.testing.assert_allclose(picked, together[:, [2, 0]], atol=1e-5)
+
+
+def test_word_order_matters(encoder):
+    first, second = encoder(toy_tokenizer()(["ada is bob", "bob is ada"]))["pooled_output"]
+    assert np.abs(first - second).max() > 1e-4
+
+
+def test_a_mask_or_a_bias_hides_later_tokens(encoder):
+    inputs, causal = toy_tokenizer()(["ada lives in paris", "ada lives in rome"]), np.tril(np.ones((2, 6, 6), "f"))
+    masked = encoder.encode(inputs | {"attention_mask": causal})["sequence_output"].numpy()
+    np.testing.assert_allclose(masked[0, :4], masked[1, :4], atol=1e-6)
+    assert np.abs(masked[0, 5] - masked[1, 5]).max() > 1e-4
+    biased = encoder.encode(inputs | {"attention_bias": 1e4 * (causal[:, None] - 1)}, tf.constant([[3]] * 2))
+    np.testing.assert_allclose(biased["sequence_output"][:, 0], masked[:, 3], atol=1e-5)
+
+
+def test_it_survives_hugging_faces_format_and_a_keras_file(folder, encoder, tmp_path):
+    model = bk.Pipeline.create("classification", folder, labels=["x", "y"])
+    loaded = bk.load(bk.export.checkpoint(model, tmp_path / "exported"))
+    assert loaded.network.encoder.config == encoder.config
+    assert_close(loaded.predict(TEXTS), model.predict(TEXTS), 1e-6)
+    encoder.save(tmp_path / "encoder.keras")
+    inputs = toy_tokenizer()(TEXTS)
+    tf.nest.map_structure(
+        np.testing.assert_array_equal, keras.saving.load_model(tmp_path / "encoder.keras")(inputs), encoder(inputs)
+    )
+
+
+@pytest.mark.slow
+def test_it_learns_and_exports(folder, tmp_path):
+    if bk.BertEncoder.from_pretrained(folder).config.model_type in ("bert", "albert", "roberta", "xlm-roberta"):
+        pytest.skip("The task contract and the checkpoints' tests export these, with their own tokenizers.")
+    model = bk.finetune("tagging", folder, EXAMPLES["tagging"], epochs=60, learning_rate=5e-3, max_length=16)
+    assert model.evaluate(EXAMPLES["tagging"])["f1"] == 1
+    for export in (bk.export.saved_model(model, tmp_path / "serving"), bk.export.tflite(model, tmp_path / "a.tflite")):
+        assert_close(bk.load(export).predict(TEXTS), model.predict(TEXTS))

@@ -1,0 +1,176 @@
+"""What the tests share: outside resources, a toy model, and examples for every task."""
+
+import dataclasses
+import functools
+import json
+import os
+import string
+import subprocess
+import sys
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import bert_keras as bk
+from bert_keras.checkpoints import formats, hub
+from bert_keras.checkpoints.vocabulary import Vocabulary
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+UNCASED, CHINESE = "google-bert/bert-base-uncased", "google-bert/bert-base-chinese"
+MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
+RELATIVES = ["albert/albert-base-v2", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+
+WORDS = "good bad film food ada bob paris rome in is the who where lives john smith left red blue sky blood".split()  # noqa: SIM905
+LETTERS = string.ascii_lowercase + string.digits
+TOKENS = (
+    *Vocabulary.placeholder(5).tokens,
+    *WORDS,
+    *LETTERS,
+    *(f"##{letter}" for letter in LETTERS),
+    *".,?!#臺北位於信義區。使用语言模型在哪",
+)
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def slow_but_for(quick, cases):
+    """Parameters of which `make test` runs the quick ones, and `make test-slow` the rest."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        unavailable(f"../shared/{name} is missing")
+    return path
+
+
+def from_hub(name, with_weights=True):
+    try:
+        return hub.fetch(name, with_weights)
+    except bk.InputError as error:
+        unavailable(f"the hub is out of reach: {error}")
+
+
+@functools.cache
+def references():
+    return json.loads((FIXTURES / "references.json").read_text())
+
+
+def udhr():
+    trees = map(ElementTree.parse, sorted(shared("data/udhr").glob("*.xml")))
+    return [e.text for tree in trees for e in tree.iter() if e.tag.endswith(("para", "title")) and e.text]
+
+
+def toy_tokenizer(**fields):
+    return bk.Tokenizer(Vocabulary(**{"tokens": TOKENS, "lowercase": True} | fields))
+
+
+def toy_config(**changes):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    return bk.BertConfig(**sizes | no_dropout | {"vocab_size": len(TOKENS), "initializer_range": 0.1} | changes)
+
+
+def toy_pretrainer(**changes):
+    keras.utils.set_random_seed(0)
+    return bk.BertPretrainer(bk.BertEncoder(toy_config(**changes)))
+
+
+def save_toy_relative(name, folder, layers=2):
+    """The real tokenizer and architecture, at a toy's size."""
+    real = formats.read(from_hub(name))
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "num_hidden_layers": layers}
+    changes = {"embedding_size": real.config.embedding_size and 8, "initializer_range": 0.1}
+    no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    keras.utils.set_random_seed(0)
+    encoder = bk.BertEncoder(dataclasses.replace(real.config, **sizes, **changes, **no_dropout))
+    bk.BertPretrainer(encoder).save_pretrained(folder, bk.Tokenizer(real.vocabulary))
+
+
+def toy_corpus(path, documents=12):
+    random = np.random.default_rng(0)
+    sentences = (
+        [" ".join(random.choice(WORDS, random.integers(3, 9))) + "." for _ in range(30)] for _ in range(documents)
+    )
+    path.write_text("\n\n".join(map("\n".join, sentences)))
+    return path
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "bert_keras", *map(str, arguments)]
+
+
+def cli(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """For nested predictions: numbers within the tolerance, and all else equal."""
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        actual, expected = [actual[key] for key in expected], list(expected.values())
+    if isinstance(expected, list):
+        assert len(actual) == len(expected)
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_close(ours, theirs, tolerance)
+    else:
+        assert actual == (pytest.approx(expected, abs=tolerance) if isinstance(expected, float) else expected)
+
+
+def _rows(fields, *rows):
+    return [dict(zip(fields.split(), row, strict=True)) for row in rows]
+
+
+_PEOPLE = [("ada", "paris"), ("bob", "rome"), ("john smith", "rome"), ("bob", "paris")]
+# A new task needs one entry here to come under the contract test.
+EXAMPLES = {
+    "classification": _rows(
+        "text label", ("good film", "up"), ("bad film", "down"), ("good food", "up"), ("the food is bad", "down")
+    ),
+    "multilabel": _rows(
+        "text labels", ("good film", ["up", "art"]), ("bad film", ["art"]), ("good food", ["up"]), ("bad food", [])
+    ),
+    "regression": _rows(
+        "text text_pair label", ("good", "good", 1.0), ("good", "bad", 0.0), ("red", "blue", 0.6), ("ada", "sky", 0.3)
+    ),
+    "multiple_choice": _rows(
+        "text choices label",
+        ("the sky is", ["red", "blue"], 1),
+        ("the film is", ["good", "in", "who"], 0),
+        ("ada lives", ["the", "is", "in paris"], 2),
+    ),
+    "tagging": [
+        {
+            "words": f"{who} lives in {where}".split(),
+            "tags": [*["B-PER", "I-PER"][: len(who.split())], "O", "O", "B-LOC"],
+        }
+        for who, where in _PEOPLE
+    ],
+    "question_answering": [
+        {"question": question, "context": f"{who} lives in {where}.", "answers": [answer]}
+        for who, where in _PEOPLE
+        for question, answer in (("who?", who), ("where?", where))
+    ],
+    "embedding": _rows(
+        "text text_pair label", ("good", "red", 5.0), ("good", "bad", 0.0), ("ada", "bob", 3.5), ("sky", "film", 1.5)
+    ),
+    "fill_mask": _rows(
+        "text label", ("the sky is [MASK]", "blue"), ("[MASK] is [MASK].", "film bad"), ("[MASK] food", "good")
+    ),
+    "toy_task": _rows("text label", ("good", 1), ("good film", 2), ("the bad food", 3)),
+    "next_sentence": _rows(
+        "text text_pair label",
+        ("who?", "ada", "is_next"),
+        ("who?", "rome", "not_next"),
+        ("where?", "in paris", "is_next"),
+        ("where?", "sky", "not_next"),
+    ),
+}
