@@ -166,7 +166,7 @@ def verify(
     summary = f"{agreement:.1%} of {len(examples)} answers equal the float model's, with a median error of {error:.2g}"
     if compared:
         summary = f"the median error of {len(examples)} answers, against the float model's, is {error:.2g}"
-    # Among a few inputs, one near tie weighs too much to judge a rounded model by.
+    # With few inputs, a single near tie would fail a good quantized model.
     least = _LEAST_AGREEMENT if len(examples) >= 100 else 0.5
     if agreement < least or not error <= _LARGEST_ERROR[quantize] or not np.isfinite(errors).all():
         raise InputError(f"The TFLite file was not written: {summary}. Try --quantize float16 or none.")

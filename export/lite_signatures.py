@@ -18,7 +18,7 @@ from bert_keras.text.wordpiece import BuiltinWordPiece
 def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]:
     """One example a call: each field is its UTF-8 bytes, and a list has one item a line.
 
-    With `max_bytes`, each field is filled up with zeros to that size, and every output has a fixed shape.
+    With `max_bytes`, each field is padded with zeros to that size, and every output has a fixed shape.
     """
     task = pipeline.task
     tokenizer = Tokenizer(pipeline.vocabulary, BuiltinWordPiece(pipeline.vocabulary))

@@ -80,7 +80,7 @@ def _as_wide_as(values: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
 
 
 def padding_of(values: tf.Tensor) -> Any:
-    """What fills a list up past its last item: no name, no score, or no id."""
+    """What pads a list after its last item: no name, no score, or no id."""
     return "" if values.dtype == tf.string else 0.0 if values.dtype.is_floating else -1
 
 
@@ -101,7 +101,7 @@ def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:
     for name, span in pipeline.task.span_outputs().items():
         field = span_field(span, texts)
         text = texts[field]
-        if string_inputs.is_list(pipeline.task, field):  # Its items are parted by spaces, as in Python.
+        if string_inputs.is_list(pipeline.task, field):  # Its items are separated by spaces, as in Python.
             text = text._replace(
                 code_points=tf.where(tf.equal(text.code_points, unicode.LINE_FEED), ord(" "), text.code_points)
             )

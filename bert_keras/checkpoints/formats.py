@@ -54,7 +54,7 @@ def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
 
 @contextlib.contextmanager
 def _naming(folder: Path, source: str) -> Iterator[None]:
-    """A config or a vocabulary that refuses a value does not know which model it came from."""
+    """Adds the model's name to an error from a config or a vocabulary, which do not know it."""
     try:
         with reading(folder):
             yield
@@ -105,7 +105,7 @@ def _format_of(folder: Path, default: ModuleType | None = None) -> ModuleType:
 
 def _unzip(path: Path) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="bert-keras-")).resolve()
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # Weights are read lazily, so it has to last.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # Weights are read on demand, so it must stay.
     with reading(path), zipfile.ZipFile(path) as archive:
         for entry in archive.namelist():
             if not (folder / entry).resolve().is_relative_to(folder):

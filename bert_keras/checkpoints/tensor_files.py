@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import h5py
-import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+import ml_dtypes  # noqa: F401  Adds bfloat16 to NumPy.
 import numpy as np
 import safetensors
 import safetensors.numpy

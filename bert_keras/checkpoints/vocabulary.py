@@ -68,7 +68,7 @@ class Vocabulary:
 
     @classmethod
     def placeholder(cls, size: int) -> "Vocabulary":
-        """For weights that come without a vocabulary."""
+        """A vocabulary of only the special tokens, for weights that come without one."""
         special = (cls.pad, cls.unknown, cls.start, cls.separator, cls.mask)
         return cls(tokens=special + ("",) * (size - len(special)))
 

@@ -93,6 +93,8 @@ def _examples(records: Records, source: Source) -> Iterator[Example]:
         cells = {column: record[keys[positions[column.field]]] for column in wanted if column.field in positions}
         if labelled is None:
             cells = {c: cell for c, cell in cells.items() if not c.is_target or column_rules.as_text(cell).strip()}
-            if any(column.required and column not in cells for column in wanted):  # A score with no pair is no use.
+            if any(
+                column.required and column not in cells for column in wanted
+            ):  # A score without its pair is dropped.
                 cells = {c: cell for c, cell in cells.items() if not c.is_target or c.kind == "text"}
         yield Example({c.field: column_rules.convert(cell, c, where) for c, cell in cells.items()}, where)

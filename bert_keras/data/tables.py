@@ -38,7 +38,7 @@ def _records(rows: Iterator[Row], source: Source) -> Records:
         return
     start, header = _find_header([cells for _, cells in sample], known_names(source))
     if start:
-        log.info("%s: the %d rows above the table are passed over, from %s.", name, start, quote(sample[0][1][0]))
+        log.info("%s: the %d rows above the table are skipped, from %s.", name, start, quote(sample[0][1][0]))
     body = sample[start + bool(header) :]
     reads_labels = may_have_labels or any(column.is_target for column in needed)
     by_name = [dict(zip(header, cells, strict=False)) for _, cells in body if reads_labels and cells != header]
@@ -53,7 +53,7 @@ def _records(rows: Iterator[Row], source: Source) -> Records:
     limit = len(header) if header else widths[0][0] if widths[0][0] == last + 1 and not chosen else None
     for where, cells in itertools.chain(body, rows):
         if len(header) > 1 and [cell.lstrip("\ufeff") for cell in cells] == header:
-            log.info("%s: the header is repeated, and is passed over.", where)
+            log.info("%s: the header is repeated, and is skipped.", where)
             continue
         if len(cells) <= last or (limit and any(cell.strip() for cell in cells[limit:])):
             raise InputError(
@@ -124,7 +124,7 @@ def _without_empty(rows: Iterator[Row], name: str, keeps_empty_texts: bool) -> I
         else:
             skipped += 1
     if skipped:
-        log.info("%s: %d empty rows are passed over.", name, skipped)
+        log.info("%s: %d empty rows are skipped.", name, skipped)
 
 
 def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, list[str]]:

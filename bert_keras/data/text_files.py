@@ -58,7 +58,7 @@ class TextFile:
             where = self.where(line + before.count(b"\n"))
             raise InputError(
                 f"{where}: these bytes are not {self.encoding}, which the file is read as. "
-                "Mend the line, or name the right encoding with --encoding."
+                "Fix the line, or name the right encoding with --encoding."
             ) from None
         except (OSError, EOFError, zlib.error) as error:
             raise self._unreadable(error) from None

@@ -116,7 +116,7 @@ class BertEncoder(keras.Model):
     ) -> dict[str, Any]:
         """The forward pass, on symbolic tensors or real ones.
 
-        A head that reads only `positions` [batch, picks] spares the last block nearly all its work.
+        A head that reads only `positions` [batch, picks] saves nearly all the work of the last block.
         `sequence_output` is then [batch, picks, hidden], and `pooled_output` is of the first pick.
         `inputs` may also hold an `attention_mask` [batch, length, length], in which row i marks what token i may see,
         and an `attention_bias` [batch, heads or 1, length, length], which is added to every block's scores.

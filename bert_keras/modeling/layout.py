@@ -49,7 +49,7 @@ class Unpadded(Padded):
 
     def __init__(self, padding_mask: tf.Tensor) -> None:
         super().__init__(padding_mask)
-        # A sequence's first slot always counts, so that even an all-padding batch has rows.
+        # A sequence's first slot is always kept, so that the matrix has rows even if the batch is all padding.
         self._is_kept = tf.reshape(self.is_real | tf.equal(tf.range(self.length), 0), [-1])
         self._slots = tf.cast(tf.reshape(tf.where(self._is_kept), [-1]), tf.int32)
 

@@ -17,7 +17,7 @@ _FUSED = "query_key_value"
 
 
 def unfilled(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
-    """An initializer for weights that are about to be loaded. Untouched, they cost no time and no memory."""
+    """An initializer for weights that are about to be loaded. It writes nothing, so it costs no time and no memory."""
     return tf.raw_ops.Empty(shape=shape, dtype=dtype or tf.float32)
 
 

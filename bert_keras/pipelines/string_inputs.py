@@ -9,7 +9,7 @@ from bert_keras.tasks.contract import Task
 from bert_keras.text import unicode
 from bert_keras.text.tokenizer import to_strings
 
-_BYTES_A_TOKEN = 32  # Far more than text needs. Bytes beyond it are not read, which bounds a request's cost.
+_BYTES_A_TOKEN = 32  # Far more than text needs. Later bytes are not read, which bounds a request's cost.
 
 
 def max_bytes(task: Task) -> int:

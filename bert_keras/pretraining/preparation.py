@@ -37,7 +37,7 @@ def prepare(
                 aside.mkdir()
                 _write(sentences, tokenizer, whole_words, aside)
         except InputError:
-            if not (folder / shards.MANIFEST).exists():  # Or else another worker got there first.
+            if not (folder / shards.MANIFEST).exists():  # If it exists, another worker has written it.
                 raise
         log.info("The prepared corpus is in %s.", folder)
     prepared = PreparedCorpus(folder)
@@ -65,14 +65,14 @@ def _fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any]
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest() + "".join(path.suffixes).encode())
         except OSError as error:
-            raise InputError(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from None
+            raise InputError(f"{path} cannot be read: {error.strerror}. Fix or remove it.") from None
     return digest.hexdigest()[:24]
 
 
 def _write(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool, folder: Path) -> None:
     counts = dict.fromkeys(("documents", "sentences", "tokens", "unknown"), 0)
     unknown_id = tokenizer.vocabulary.ids[tokenizer.vocabulary.unknown]
-    # The documents with the highest hashes are held out. Copies of a document share its hash, and its fate.
+    # The documents with the highest hashes are held out. Copies of a document have its hash, so they stay together.
     candidates: list[tuple[int, int]] = []
     digest = hashlib.sha256()
 

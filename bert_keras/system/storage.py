@@ -122,7 +122,7 @@ def read_json(path: Path, expected: type = dict) -> Any:
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Check the path, or copy the whole folder again.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Mend it, or get it again.") from None
+        raise InputError(f"{path} is not valid JSON ({error}). Fix it, or get it again.") from None
     if not isinstance(value, expected):
         raise InputError(f"{path} holds {quote(value)}, not a JSON {expected.__name__}. Get it again.")
     return value

@@ -72,7 +72,7 @@ class TrainingBatches:
         )
         is_real = places < len(self._instances)
         targets["weight"] *= is_real
-        inputs["padding_mask"][~is_real, :, 1:] = 0  # So they cost next to nothing.
+        inputs["padding_mask"][~is_real, :, 1:] = 0  # The encoder then skips nearly all of these rows.
         return inputs if self._is_grouped else {name: values[:, 0] for name, values in inputs.items()}, targets
 
     def _shuffle(self, epoch: int) -> np.ndarray:

@@ -85,7 +85,7 @@ class MultipleChoice(Task):
         return LinearHead(config, 1)
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        # In a batch, examples with fewer choices are filled up with rows that are all padding.
+        # In a batch, examples with fewer choices are padded with rows that are all padding.
         logits = tf.where(features["padding_mask"][:, :1] > 0, outputs["logits"], _NO_CHOICE)
         logits = tf.reshape(logits, [packing.example_count(features), -1])
         return {"loss": cross_entropy(targets["label"], logits), "accuracy": is_correct(targets["label"], logits)}

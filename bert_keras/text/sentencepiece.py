@@ -41,7 +41,7 @@ class SentencePiece:
 
         pieces, firsts, lasts = self._settle_ties(ids.values, owners, firsts, lasts)
 
-        # For tagging, words also part at punctuation and ideographs, as BERT's do.
+        # For tagging, words are also split at punctuation and ideographs, as BERT's do.
         after_space = tf.not_equal(owners, flat.previous(owners, -1))
         at_mark = tf.gather(stands_alone | flat.previous(stands_alone, False), firsts)
         begins_word = after_space | (at_mark & (firsts > flat.previous(firsts, -1)))
@@ -66,7 +66,7 @@ class SentencePiece:
 def _model_of(vocabulary: Vocabulary) -> bytes:
     if vocabulary.double_separator:
         return vocabulary.sentencepiece_model
-    # ALBERT parts a number from the comma after it, so pieces such as "1948," are made too costly to choose.
+    # ALBERT splits a number from the comma after it, so pieces such as "1948," are made too costly to choose.
     model = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.sentencepiece_model)  # type: ignore[attr-defined]
     for piece in model.pieces:
         piece.score -= 100 * bool(re.search(r"\d,$", piece.piece))

@@ -53,7 +53,7 @@ class Trie:
 
 
 def _interleave(children: dict[str, list[int]]) -> dict[str, int]:
-    """A base for each node, such that no two children share a slot. Large families choose first."""
+    """A base for each node, such that no two children share a slot. Nodes with many children are placed first."""
     bases = {}
     taken = 0b11  # A bit a slot. The first two are the dead node and the root.
     only_children = [prefix for prefix, symbols in children.items() if len(symbols) == 1]

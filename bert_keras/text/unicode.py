@@ -8,7 +8,7 @@ from bert_keras.text import flat
 
 END = 0x110000  # One past Unicode. It closes every text, so that no tensor is ever empty.
 REPLACEMENT = 0xFFFD
-LINE_FEED = 10  # Parts the items of a list, such as a sentence's words, within one text.
+LINE_FEED = 10  # Separates the items of a list, such as a sentence's words, within one text.
 
 
 class Text(NamedTuple):

@@ -30,7 +30,7 @@ class WordPiece:
         )
 
     def _prepare(self, vocabulary: Vocabulary, ids: dict[str, int]) -> None:
-        # The kernel refuses repeated and empty tokens. Stand-ins with a space in them never match.
+        # The kernel refuses repeated and empty tokens. They are replaced by ones with a space, which never match.
         tokens = [token if ids.get(token) == i else f" {i}" for i, token in enumerate(vocabulary.tokens)]
         with tf.init_scope():
             self._kernel = tensorflow_text.FastWordpieceTokenizer(

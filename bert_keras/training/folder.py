@@ -31,7 +31,7 @@ class RunFolder:
         return RunFolder(self.path, self.is_chief, name) if name else self
 
     def claim(self, settings: dict[str, Any]) -> None:
-        """Records the settings. Once a run has something to lose, they have to stay the same."""
+        """Records the settings. Once the run has a checkpoint or a model, they must stay the same."""
         marker = self.path / native.RUN_MARKER
         settings = json.loads(json.dumps(settings))
         if any(self.checkpoints.rglob("step-*")) or (self.path / native.MANIFEST).exists():

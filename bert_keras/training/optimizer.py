@@ -61,7 +61,7 @@ class BertAdamW(keras.optimizers.Optimizer):
     """Differs from `keras.optimizers.AdamW` in three ways.
 
     It updates each weight with one fused kernel. It clips after the replicas' gradients are summed, so that
-    several devices match one. And it spares biases and norms from decay by their shape, not by a name pattern.
+    several devices match one. And it exempts biases and norms from decay by their shape, not by a name pattern.
     """
 
     def __init__(

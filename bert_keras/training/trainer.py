@@ -182,7 +182,7 @@ def epoch_dataset(batch: Callable[[int], Batch], steps: int, repeats_itself: boo
 
 @contextlib.contextmanager
 def _noting_signals() -> Iterator[list[int]]:
-    """SIGTERM and Ctrl-C are noted instead of obeyed, so that the step can end. A second one is obeyed."""
+    """Records SIGTERM and Ctrl-C, so that the step can finish and be saved. A second signal stops at once."""
     received: list[int] = []
 
     def note(number: int, _: Any) -> None:

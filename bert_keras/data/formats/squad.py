@@ -22,5 +22,5 @@ def flatten(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f'{where}: this article is not laid out as SQuAD is ({error!r}). Expected "paragraphs", each '
-                'with a "context" and "qas", each with a "question". Mend the article.'
+                'with a "context" and "qas", each with a "question". Fix the article.'
             ) from None

@@ -66,9 +66,9 @@ def group(tags: tf.Tensor, logits: tf.Tensor, words: Words, scheme: Scheme, max_
     def at(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(values, [-1]), flat.column(tf.range(shape[0]) * shape[1]) + columns)
 
-    chances = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(tags, logits.shape[-1]), -1)
-    doubts = tf.cumsum(1 - chances, axis=1)  # Sums of small numbers stay precise over a long text.
-    scores = 1 - (at(doubts, lasts) - at(doubts - 1 + chances, firsts)) / tf.cast(lasts - firsts + 1, tf.float32)
+    probabilities = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(tags, logits.shape[-1]), -1)
+    misses = tf.cumsum(1 - probabilities, axis=1)  # Sums of small numbers stay precise over a long text.
+    scores = 1 - (at(misses, lasts) - at(misses - 1 + probabilities, firsts)) / tf.cast(lasts - firsts + 1, tf.float32)
     counts = tf.reduce_sum(flat.integers(is_real), 1)
     fields = {
         "entity_label_id": (at(labels, firsts), -1),
