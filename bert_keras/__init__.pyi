@@ -1,4 +1,5 @@
 from . import export as export
+from . import layers as layers
 from .api import distill as distill
 from .api import finetune as finetune
 from .api import load as load

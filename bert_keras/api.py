@@ -1,7 +1,10 @@
 """`load`, `pretrain`, `finetune` and `distill`: they pick the parts, and hold no logic."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Unpack, overload
+
+import keras
 
 from bert_keras.compression.distillation import Distillation
 from bert_keras.compression.early_exit import EarlyExitTraining
@@ -33,7 +36,8 @@ def load(
     """Opens a model to predict with.
 
     Args:
-        model: A hub name, a folder or zip in any supported format, a SavedModel or a .tflite file.
+        model: A hub name, a folder or zip in any supported format, a task network's .keras file, a SavedModel
+            or a .tflite file.
         task: By default the model's own. With "pretraining", the result only has `evaluate(corpus)`.
         lowercase: Overrules the model's casing.
         **settings: They overrule the task's own.
@@ -59,16 +63,18 @@ def pretrain(
     model: PathLike | None = None,
     config: BertConfig | PathLike | None = None,
     steps: int | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     **options: Unpack[PretrainOptions],
 ) -> BertPretrainer:
     """Pretrains on ordinary text. The same call resumes an interrupted run.
 
     Args:
-        corpus: Files, folders or globs of text.
+        corpus: Files, folders or globs of text; or the documents themselves, as a list of strings.
         output: The folder for the model, its checkpoints and TensorBoard's logs.
         model: A checkpoint to continue from.
         config: To start from random weights instead: a config, its JSON file, or a name such as "bert_tiny".
         steps: Updates in all. A recipe may set them.
+        callbacks: Keras callbacks. To them, an epoch is the steps between two validations.
         **options: The other flags of `bert-keras pretrain`.
 
     Returns:
@@ -77,7 +83,7 @@ def pretrain(
     Example:
         bk.pretrain("corpus.txt", "runs/pretrained", model=TINY, steps=2, max_length=32)
     """
-    run(job := Pretraining(corpus, model, config, steps, options), output)
+    run(job := Pretraining(corpus, model, config, steps, options), output, callbacks)
     return job.model
 
 
@@ -87,6 +93,8 @@ def finetune(
     train: Data,
     eval: Data | None = None,
     output: PathLike | None = None,
+    *,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     **options: Unpack[FinetuneOptions],
 ) -> Pipeline:
     """Trains a model for a task. The same call resumes an interrupted run.
@@ -97,6 +105,7 @@ def finetune(
         train: A labelled file, a list of dicts or a DataFrame.
         eval: Labelled data on which each epoch is scored. The best epoch is kept.
         output: The folder for the model, its checkpoints and TensorBoard's logs. Without one, nothing is kept.
+        callbacks: Keras callbacks. Their logs have the scores on `eval` too, such as `val_accuracy`.
         **options: The other flags of `bert-keras finetune`.
 
     Returns:
@@ -108,6 +117,7 @@ def finetune(
     run(
         job := (EarlyExitTraining if options.get("early_exit") else FineTuning)(task, model, train, eval, options),
         output,
+        callbacks,
     )
     return job.result()
 
@@ -118,6 +128,8 @@ def distill(
     data: Data,
     eval: Data | None = None,
     output: PathLike | None = None,
+    *,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     **options: Unpack[DistillOptions],
 ) -> Pipeline:
     """Trains a student to answer as a teacher does. The same call resumes an interrupted run.
@@ -128,6 +140,7 @@ def distill(
         data: Texts. Where they have labels, the student learns from those too.
         eval: As for `finetune`.
         output: As for `finetune`.
+        callbacks: As for `finetune`.
         **options: The other flags of `bert-keras distill`.
 
     Returns:
@@ -136,5 +149,6 @@ def distill(
     Example:
         student = bk.distill("runs/reviews", "runs/reviews", "reviews.csv", student_layers=[1], epochs=1)
     """
-    run(job := Distillation(teacher, student, data, eval, options), output)
-    return job.result()
+    run(job := Distillation(teacher, student, data, eval, options), output, callbacks)
+    job.compare(trained := job.result())
+    return trained

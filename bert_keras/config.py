@@ -1,6 +1,7 @@
 """The shape of an encoder, in Google's field names."""
 
 import dataclasses
+import typing
 from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
@@ -136,12 +137,13 @@ class BertConfig:
         check_names(changes, cls)
         known = official_configs.architectures()
         check_choice("architecture", name, known)
-        return cls.from_dict({**known[name], **changes})
+        return cls(**typing.cast(Any, known[name] | dict(changes)))
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "BertConfig":
         """Other keys are ignored: Google's files hold several that its own code never reads."""
-        return cls(**{f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields})
+        known = {f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields}
+        return cls(**{name: v for name, v in known.items() if name != "model_type" or str(v) in FAMILIES})
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

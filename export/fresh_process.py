@@ -11,7 +11,8 @@ def main(folder: str) -> None:
     model = tf.saved_model.load(folder)
     responses = {}
     for name, inputs in json.load(sys.stdin).items():
-        outputs = model.signatures[name](**{field: tf.constant(values) for field, values in inputs.items()})
+        specs = model.signatures[name].structured_input_signature[1]
+        outputs = model.signatures[name](**{field: tf.constant(v, specs[field].dtype) for field, v in inputs.items()})
         responses[name] = {field: values.numpy().tolist() for field, values in outputs.items()}
     print(json.dumps(responses, default=bytes.decode))
 

@@ -24,7 +24,7 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
     tokenizer = Tokenizer(pipeline.vocabulary, BuiltinWordPiece(pipeline.vocabulary))
 
     def decode(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
-        return _decode_zero_filled(utf8) if max_bytes else unicode.decode_bytes(utf8, string_inputs.max_bytes(task))
+        return decode_zero_filled(utf8) if max_bytes else unicode.decode_bytes(utf8, string_inputs.max_bytes(task))
 
     def answer(inputs: Tensors) -> Tensors:
         decoded = {field: decode(inputs[field]) for field in task.fields_of(inputs)}
@@ -38,7 +38,7 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
         if not max_bytes:
             return outputs
         # A list has no more items than bytes, and a row no more tokens than max_length.
-        return {name: _static(name, values, max(max_bytes, task.max_length)) for name, values in outputs.items()}
+        return {name: static_output(name, values, max(max_bytes, task.max_length)) for name, values in outputs.items()}
 
     return {
         name: trace(answer, {field: tf.TensorSpec([max_bytes], tf.uint8, field) for field in fields})
@@ -46,7 +46,7 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
     }
 
 
-def _decode_zero_filled(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
+def decode_zero_filled(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
     """A text that fills its buffer counts as truncated, since that is how one arrives that did not fit."""
     values, capacity = tf.cast(utf8, tf.int32), utf8.shape[0]
     size = tf.reduce_max(tf.where(values > 0, tf.range(capacity) + 1, 0))
@@ -54,7 +54,7 @@ def _decode_zero_filled(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
     return text._replace(clipped=tf.reshape(tf.equal(size, capacity), [1])), byte_offsets
 
 
-def _static(name: str, values: tf.Tensor, open_width: int) -> tf.Tensor:
+def static_output(name: str, values: tf.Tensor, open_width: int) -> tf.Tensor:
     """One example's output with a fixed shape, as int32 or float32: LiteRT.js and Kotlin share no other types."""
     values = tf.cast(values, tf.float32 if values.dtype.is_floating else tf.int32)
     if not values.shape[2:].is_fully_defined():

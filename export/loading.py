@@ -64,6 +64,11 @@ class _Exported(Pipeline):
                 f"{source} was not exported by bert-keras: it has no {native.MANIFEST}. Pass one that was."
             )
         manifest = native.read_manifest(folder)
+        if manifest["task"] is None:
+            raise InputError(
+                f"{source} is the export of a Keras model of your own, which has no task to predict with. "
+                "Open it with tf.saved_model.load, or with LiteRT's Interpreter."
+            )
         kind = tasks.task_class(task or manifest["task"])
         if kind.name != manifest["task"]:
             raise InputError(

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
 from bert_keras.errors import InputError
-from bert_keras.export import lite, lite_file, mediapipe_metadata
+from bert_keras.export import lite, lite_conversion, lite_file, mediapipe_metadata
 from bert_keras.export.serving import exportable
 from bert_keras.export.signatures import trace
 from bert_keras.pipelines.pipeline import Pipeline
@@ -53,7 +53,7 @@ def mediapipe(
     pipeline = pipeline.rebuilt(unpadded=False, max_length=length)
     examples = [{"text": example["text"]} for example in lite.examples_to_check(pipeline, data, options)]
 
-    def signatures(pipeline: Pipeline) -> dict[str, Any]:
+    def signatures() -> dict[str, Any]:
         def answer(inputs: Tensors) -> Tensors:
             rows = {ours: inputs[theirs] for theirs, ours in _INPUTS.items()}
             features = pipeline.task.features_of_ids(rows, pipeline.vocabulary)
@@ -63,7 +63,7 @@ def mediapipe(
 
     metadata = mediapipe_metadata.build(path.stem, list(_INPUTS), vector, "labels" in pipeline.task.settings())
     with storage.staged(path) as aside:
-        converted = lite.convert(pipeline, signatures, quantize)
+        converted = lite_conversion.convert(pipeline.network, signatures, quantize)
         runtime = lite_file.write(
             aside, converted, {"serving_default": list(_INPUTS)}, {mediapipe_metadata.NAME: metadata}
         )
@@ -80,7 +80,7 @@ def mediapipe(
         "Z, keeps accents, and cuts a text at %d tokens without saying so. For exact answers, use --format tflite.",
         length,
     )
-    lite.report(path, runtime)
+    lite_conversion.report(path, runtime)
     return path
 
 

@@ -8,15 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.modeling import parts
 
 _SCALE_STEPS = 2**20  # Scales are kept as integers, which the converter leaves alone.
 
 
-class _Int8Table:
+class Int8Table:
     def __init__(self, layer: keras.layers.Embedding) -> None:
-        self.embeddings = layer.embeddings  # For a head that is tied to it.
-        table = layer.embeddings.numpy()
+        table = parts.table_of(layer).numpy()
         largest = np.abs(table).max(1, keepdims=True)
         self._unit = float(largest.max()) / 127 / _SCALE_STEPS or 1.0
         self._scales = np.ceil(largest / 127 / self._unit).clip(1).astype(np.int32)
@@ -25,13 +24,3 @@ class _Int8Table:
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
         values, scales = (tf.cast(tf.gather(table, ids), tf.float32) for table in (self._values, self._scales))
         return values * (scales * self._unit)
-
-
-def with_int8_tables(pipeline: Pipeline) -> Pipeline:
-    """A copy that is only fit to be converted."""
-    copy = pipeline.rebuilt(unpadded=pipeline.network.encoder.unpadded)
-    embeddings = copy.network.encoder.embeddings
-    for name in ("tokens", "positions", "segments"):
-        if hasattr(embeddings, name):
-            setattr(embeddings, name, _Int8Table(getattr(embeddings, name)))
-    return copy

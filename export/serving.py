@@ -1,33 +1,51 @@
 """A SavedModel for stock TF Serving: a numbered version that is verified, and then appears in one step."""
 
+import contextlib
+import functools
 import json
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, quote
 from bert_keras.export import batching, signatures, verification, warmup
+from bert_keras.export.keras_models import KerasExport, nodes_of_type
+from bert_keras.export.serving_form import serving_form
+from bert_keras.modeling import layer_state
 from bert_keras.pipelines import string_inputs
 from bert_keras.pipelines.batching import split_rows
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.system import cpu_settings, storage
 from bert_keras.system.reporting import log
-from bert_keras.tasks.contract import Tensors
+from bert_keras.tasks.contract import Arrays, Tensors
 
 EXTRAS = "assets.extra"
 _SERVER_IMAGE = "tensorflow/serving:2.20.0"
 
 
-def saved_model(pipeline: Pipeline, output: storage.PathLike) -> Path:
+class _Version(NamedTuple):
+    functions: dict[str, Any]
+    resources: list[Any]
+    requests: dict[str, Tensors]  # One for each signature, to warm it up and to check it.
+    expected: dict[str, list[Arrays]]  # The answers to some of them.
+    may_split: bool
+    describe: Callable[..., None]  # Writes the manifest into a folder.
+    sample: dict[str, Any]  # A REST request, to show.
+
+
+def saved_model(pipeline: Pipeline | keras.Model, output: storage.PathLike) -> Path:
     """Writes a SavedModel for TF Serving that takes raw text, once it has run and agreed with the pipeline.
 
     Args:
-        pipeline: The model.
+        pipeline: A pipeline, or any functional Keras model. That gets one signature, with its own names for the
+            inputs and outputs, and the output `truncated` if it holds a tokenizer.
         output: The folder of versions. The export becomes the next one.
 
     Returns:
@@ -36,35 +54,37 @@ def saved_model(pipeline: Pipeline, output: storage.PathLike) -> Path:
     Example:
         bk.export.saved_model(bk.load("runs/reviews"), "serving/reviews")
     """
-    base, pipeline = Path(output).expanduser(), exportable(pipeline)
+    base, is_keras = Path(output).expanduser(), isinstance(pipeline, keras.Model)
+    model = KerasExport(pipeline) if is_keras else exportable(pipeline)
     _check_base(base)
-    with storage.locked(base):
+    with storage.locked(base), serving_form(pipeline) if is_keras else contextlib.nullcontext():
+        log.info("Writing the SavedModel.")
+        version = _of_keras_model(model) if isinstance(model, KerasExport) else _of_pipeline(model)
         target = base / str(max(versions(base), default=0) + 1)
         with storage.staged(target) as aside:
-            log.info("Writing the SavedModel.")
-            functions = signatures.serving_signatures(pipeline)
             try:
-                tf.saved_model.save(signatures.module_of(pipeline), str(aside), functions)
+                tf.saved_model.save(
+                    signatures.module_of(version.functions, version.resources), str(aside), version.functions
+                )
             except tf.errors.OpError as error:
                 raise OSError(error.message) from error
-            requests = _requests(pipeline)
             (aside / EXTRAS).mkdir()
-            warmup.write(aside / EXTRAS, requests)
-            may_split = signatures.may_be_split(pipeline.task, functions)
-            native.write_description(pipeline.checkpoint(), aside / EXTRAS, may_split=may_split)
+            warmup.write(aside / EXTRAS, version.requests)
+            version.describe(aside / EXTRAS, may_split=version.may_split)
             log.info("Checking it in a fresh process.")
-            _verify(pipeline, aside, requests)
-        batching.update(base, all(_may_split(base / str(version)) for version in versions(base)))
-    log.info("The SavedModel is in %s. To serve it, and then call it:\n%s", target, _commands(pipeline, base))
+            _verify(aside, version)
+        batching.update(base, all(_may_split(base / str(number)) for number in versions(base)))
+    log.info("The SavedModel is in %s. To serve it, and then call it:\n%s", target, _commands(base, version.sample))
     return target
 
 
 def exportable(pipeline: Pipeline) -> Pipeline:
+    """The pipeline, or a plain float32 copy of one that has LoRA, quantized layers or mixed precision."""
     if not isinstance(pipeline, Pipeline):
-        raise InputError(
-            f"A {type(pipeline).__name__} cannot be exported. Load a model folder, with a task that predicts."
-        )
-    return pipeline if pipeline.network.encoder.embeddings.compute_dtype == "float32" else pipeline.rebuilt()
+        raise InputError(f"A {type(pipeline).__name__} cannot be exported in this format. Pass a pipeline.")
+    layers = layer_state.descendants(pipeline.network).values()
+    is_plain = all(one.dtype_policy.name == "float32" and not getattr(one, "lora_enabled", False) for one in layers)
+    return pipeline if is_plain else pipeline.rebuilt()
 
 
 def versions(base: Path) -> list[int]:
@@ -84,46 +104,78 @@ def _check_base(base: Path) -> None:
         )
 
 
-def _requests(pipeline: Pipeline) -> dict[str, Tensors]:
-    task = pipeline.task
-    requests = {}
-    for name, fields in task.forms().items():
-        probes = verification.probes(pipeline, fields)
-        requests[name] = string_inputs.input_tensors(task, fields, probes)
-        requests[signatures.json_name(name)] = {f: tf.constant([_as_lines(p)[f] for p in probes]) for f in fields}
+def _of_pipeline(pipeline: Pipeline) -> _Version:
+    task, requests, expected = pipeline.task, {}, {}
     text = string_inputs.input_tensors(task, ["text"], verification.probes(pipeline, ["text"]))
     requests["token_ids"] = pipeline.tokenizer(text["text"], max_length=task.max_length)
-    return requests | dict.fromkeys(("tokenize", *task.large_outputs()), text)
+    with verification.on_cpu(pipeline) as reference:
+        expected["token_ids"] = split_rows(signatures.answer_ids(reference, requests["token_ids"]))
+        for name, fields in task.forms().items():
+            probes, as_json = verification.probes(pipeline, fields), signatures.json_name(name)
+            requests[name] = string_inputs.input_tensors(task, fields, probes)
+            requests[as_json] = {field: tf.constant([_as_lines(probe)[field] for probe in probes]) for field in fields}
+            expected[name] = expected[as_json] = list(reference.answer(fields, probes))
+    functions, probe = (
+        signatures.serving_signatures(pipeline),
+        verification.probes(pipeline, task.forms()["serving_default"])[0],
+    )
+    return _Version(
+        functions,
+        pipeline.tokenizer.splitter.resources,
+        requests | dict.fromkeys(("tokenize", *task.large_outputs()), text),
+        expected,
+        signatures.may_be_split(task, functions),
+        functools.partial(native.write_description, pipeline.checkpoint()),
+        {"signature_name": "json", "instances": [_as_lines(probe)]},
+    )
+
+
+def _of_keras_model(model: KerasExport) -> _Version:
+    function, probes = signatures.trace(model.answer, model.specs()), model.probes()
+    if in_python := nodes_of_type(function, ("PyFunc", "PyFuncStateless", "EagerPyFunc")):
+        raise InputError(
+            f"These layers call Python, which a server cannot: {model.layers_in(in_python)}. Use TensorFlow ops in "
+            f"them."
+        )
+    with tf.device("/CPU:0"):
+        outputs = model.answer(probes)
+    if without_batch := [name for name, values in outputs.items() if values.shape[:1] != [len(verification.TEXTS)]]:
+        raise InputError(
+            f"The output {quote(without_batch[0])} has no row for each example, as a server needs. Leave it out."
+        )
+    return _Version(
+        {"serving_default": function},
+        model.resources(),
+        {"serving_default": probes},
+        {"serving_default": split_rows(outputs)},
+        all(values.shape[1:].is_fully_defined() for values in function.structured_outputs.values()),
+        native.write_keras_description,
+        {"instances": [{name: values.numpy().tolist()[0] for name, values in probes.items()}]},
+    )
 
 
 def _as_lines(example: dict[str, Any]) -> dict[str, str]:
     return {field: value if isinstance(value, str) else "\n".join(value) for field, value in example.items()}
 
 
-def _verify(pipeline: Pipeline, folder: Path, requests: dict[str, Tensors]) -> None:
-    responses = verification.ask_fresh_process(folder, requests)
-    with verification.on_cpu(pipeline) as reference:
-        expected = {"token_ids": split_rows(signatures.answer_ids(reference, requests["token_ids"]))}
-        actual = {"token_ids": split_rows(responses["token_ids"])}
-        for form, fields in pipeline.task.forms().items():
-            as_json = signatures.json_name(form)
-            expected[form] = expected[as_json] = list(reference.answer(fields, verification.probes(pipeline, fields)))
-            actual[form] = split_rows(responses[form])
-            actual[as_json] = [json.loads(text) for text in responses[as_json]["json"]]
-    for name, answers in expected.items():
-        agreement, error = verification.compare(answers, actual[name])
+def _verify(folder: Path, version: _Version) -> None:
+    responses = verification.ask_fresh_process(folder, version.requests)
+    for name, answers in version.expected.items():
+        actual = (
+            list(map(json.loads, responses[name]["json"])) if name.startswith("json") else split_rows(responses[name])
+        )
+        agreement, error = verification.compare(answers, actual)
         if agreement < 1 or not np.less(error, 1e-4):
             raise InputError(
-                f"The export's signature {name} disagrees with the pipeline ({agreement:.0%} of answers equal, error "
-                f"{error:.2g}), so it was not published. Check that the weights are finite, and that a head of your "
-                "own is not random outside training."
+                f"The export's signature {name} disagrees with the model ({agreement:.0%} of answers equal, error "
+                f"{error:.2g}), so it was not published. Check that the weights are finite, and that no layer of your "
+                "own is random outside training."
             )
 
 
-def _commands(pipeline: Pipeline, base: Path) -> str:
+def _commands(base: Path, sample: dict[str, Any]) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.resolve().name).strip("_") or "model"
-    probe = verification.probes(pipeline, pipeline.task.forms()["serving_default"])[0]
-    body = json.dumps({"signature_name": "json", "instances": [_as_lines(probe)]})
+    body = json.dumps(sample, default=bytes.decode)
     pooling = " ".join(f"-e {variable}={value}" for variable, value in cpu_settings.POOLING.items())
     return (
         f"  docker run --rm -p 8500:8500 -p 8501:8501 -v {shlex.quote(f'{base.resolve()}:/models/{name}')} "

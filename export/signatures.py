@@ -22,11 +22,11 @@ def trace(function: Callable[[Tensors], Tensors], specs: dict[str, tf.TensorSpec
     return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
 
-def module_of(pipeline: Pipeline) -> tf.Module:
-    """Tracks the bare variables. A Keras model would store each twice, and fail in the C++ loader."""
+def module_of(functions: dict[str, Any], resources: Sequence[Any] = ()) -> tf.Module:
+    """Tracks the bare variables that the functions read. A Keras model would store each twice, and fail in C++."""
     module = tf.Module()
-    module.weights = [weight.value for weight in pipeline.network.weights]
-    module.tokenizer_resources = list(pipeline.tokenizer.splitter.resources)
+    module.weights = list({id(v): v for function in functions.values() for v in function.variables}.values())
+    module.tokenizer_resources = list(resources)
     return module
 
 
@@ -148,26 +148,16 @@ def _fixed_width(values: tf.Tensor, width: int) -> tf.Tensor:
     return packing.to_width(values, width) if values.shape.rank > 1 and values.shape[1] is None else values
 
 
-def _first_row(pipeline: Pipeline, strings: tf.Tensor) -> tuple[Tensors, Tensors]:
-    """A text's first max_length tokens: as features, and as fixed-width outputs with each token's offsets."""
-    task, vocabulary = pipeline.task, pipeline.vocabulary
-    text = unicode.decode_strings(strings, string_inputs.max_bytes(task))
-    tokens = pipeline.tokenizer.split(text, read_masks=task.reads == "positions")
-    features = packing.truncate(vocabulary, [tokens], task.max_length)
-    outputs = packing.encoder_inputs(features, task.max_length, vocabulary)
-    for name, offsets in (("token_start", tokens.starts), ("token_end", tokens.ends)):
-        by_column = tf.where(features["sources"] >= 0, flat.take(offsets, features["sources"]), 0)
-        outputs[name] = packing.to_width(by_column, task.max_length)
-    return features, outputs | {
-        "num_tokens": tf.reduce_sum(features["padding_mask"], 1),
-        "truncated": features["truncated"],
-    }
-
-
 def _tokenize(pipeline: Pipeline, strings: tf.Tensor) -> Tensors:
-    return _first_row(pipeline, strings)[1]
+    """A text's first max_length tokens, with their offsets."""
+    task = pipeline.task
+    text = unicode.decode_strings(strings, string_inputs.max_bytes(task))
+    rows = pipeline.tokenizer.rows([text], task.max_length, pad=True, read_masks=task.reads == "positions")
+    return rows | {"num_tokens": tf.reduce_sum(rows["padding_mask"], 1)}
 
 
 def _per_token(pipeline: Pipeline, strings: tf.Tensor, name: str) -> Tensors:
-    features, outputs = _first_row(pipeline, strings)
-    return outputs | {name: packing.to_width(pipeline.network.run(features)[name], pipeline.task.max_length)}
+    rows = _tokenize(pipeline, strings)
+    length = tf.maximum(tf.reduce_max(rows["num_tokens"]), 1)
+    outputs = pipeline.network.run({field: rows[field][:, :length] for field in packing.ENCODER_INPUTS})
+    return rows | {name: packing.to_width(outputs[name], pipeline.task.max_length)}

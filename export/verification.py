@@ -18,7 +18,7 @@ from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.tasks.contract import Arrays, Tensors
 from bert_keras.training.settings import has_accelerator
 
-_TEXTS = (
+TEXTS = (
     "Ada Lovelace wrote the first program in London in 1843.",
     "Where was the first program written?",
     "臺北101位於信義區，是一座摩天大樓。",
@@ -34,8 +34,8 @@ def probes(pipeline: Pipeline, fields: Sequence[str]) -> list[dict[str, Any]]:
     """Inputs for one form, of several lengths and scripts."""
     mask = f" {pipeline.vocabulary.mask}" * (pipeline.task.reads == "positions")
     inputs = []
-    for row in range(len(_TEXTS)):
-        texts = [_TEXTS[(row + column) % len(_TEXTS)] + mask for column in range(len(fields))]
+    for row in range(len(TEXTS)):
+        texts = [TEXTS[(row + column) % len(TEXTS)] + mask for column in range(len(fields))]
         values = zip(fields, texts, strict=True)
         inputs.append(
             {f: text.split()[:6] or ["no"] if string_inputs.is_list(pipeline.task, f) else text for f, text in values}
@@ -66,7 +66,7 @@ def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, A
         reason = (result.stderr.strip().splitlines() or [f"exit status {result.returncode}"])[-1]
         raise InputError(
             f"The export did not run in a fresh process ({reason}), so it was not published. "
-            "A task of your own must be made of TensorFlow ops alone."
+            "A task or a layer of your own must be made of TensorFlow ops alone."
         )
     responses = json.loads(result.stdout.splitlines()[-1])
     return {name: {field: np.array(values) for field, values in outputs.items()} for name, outputs in responses.items()}
@@ -80,6 +80,9 @@ def compare(ours: Sequence[Arrays], theirs: Sequence[Arrays], ignored: tuple[str
         for name, values in expected.items():
             if name.startswith(ignored):
                 continue
+            values = np.asarray(values)
+            if values.dtype.kind in "OS":  # A response has its strings decoded.
+                values = np.char.decode(values.astype(bytes), "utf-8")
             other = np.asarray(actual[name], values.dtype if values.dtype.kind == "f" else None)  # None is NaN.
             if values.ndim and other.ndim:  # An output as wide as its batch's input may differ in padding.
                 values, other = values[: len(other)], other[: len(values)]

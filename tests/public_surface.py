@@ -34,6 +34,10 @@ CALLS = {
     "Pipeline.evaluate": "self, data, per_label=False, batch_size=None, **options",
     "Pipeline.dataset": "self, data, batch_size=32, seed=0, **options",
     "Pipeline.save": "self, folder",
+    "BertEncoder.enable_lora": "self, rank=8, alpha=None",
+    "layers.CRF.__init__": "self, tags, **options",
+    "layers.Pooling.__init__": "self, pooling='mean', **options",
+    "layers.LayerMix.__init__": "self, **options",
     "Column": "field, names, kind='text', flag=None, required=True, is_target=False",
     "Task.head": "self, config",
     "Task.targets": "self, example",
@@ -47,7 +51,7 @@ CONFIG = """vocab_size hidden_size num_hidden_layers num_attention_heads interme
 
 _READING = "text_column pair_column label_column encoding separator"
 _TRAINING = """recipe learning_rate batch_size accumulation_steps warmup weight_decay bias_correction seed precision
-    strategy checkpoint_every profile"""
+    strategy checkpoint_every profile lora_rank freeze_layers add_tokens max_position_embeddings"""
 _SETTINGS = """lowercase max_length labels threshold pairs windows max_windows
     crf by_character max_entities stride max_question_length max_answer_length n_best no_answer_threshold pooling
     layers normalize top_k max_masks"""

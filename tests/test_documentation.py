@@ -52,7 +52,8 @@ def test_its_example_runs(workplace, name, monkeypatch):
 MISTAKES = """
 import bert_keras as bk
 
-model = bk.load("folder", max_length="long")
+model = bk.load("folder")
+bk.load("folder", max_length="long")
 model.evaluate("a.csv", label_col=1)
 bk.finetune("tagging", "folder", "a.conll", epoch=1)
 model.predict(["a"])[0].append(1)
@@ -72,7 +73,7 @@ def test_a_users_mypy_accepts_the_examples_and_finds_mistakes_in_the_installed_p
         [sys.executable, "-m", "mypy", "."], cwd=scripts, env=environment, capture_output=True, text=True
     )
     errors = [line.partition(": error")[0] for line in result.stdout.splitlines() if ": error" in line]
-    assert sorted(set(errors)) == [f"mistakes.py:{line}" for line in range(4, 9)], result.stdout
+    assert sorted(set(errors)) == [f"mistakes.py:{line}" for line in range(5, 10)], result.stdout
 
 
 def test_importing_and_reading_leave_logging_and_csv_alone(tmp_path):

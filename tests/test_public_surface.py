@@ -19,7 +19,8 @@ def test_a_call_takes_what_it_took(name):
     for position, (argument, promised) in enumerate(pinned.items()):
         assert (actual[argument].kind, actual[argument].default) == (promised.kind, promised.default)
         assert promised.kind != promised.POSITIONAL_OR_KEYWORD or list(actual)[position] == argument
-    assert all(actual[new].default is not inspect.Parameter.empty for new in actual.keys() - pinned.keys())
+    added = [actual[new] for new in actual.keys() - pinned.keys()]
+    assert all(new.default is not new.empty or new.kind == new.VAR_KEYWORD for new in added)
 
 
 def test_every_public_name_is_pinned():

@@ -83,7 +83,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def _in_a_family_that_holds_it(checkpoint: Checkpoint) -> Checkpoint:
-    """A config may mix what transformers keeps apart, as a BERT with shared layers does. That is an ALBERT there."""
+    """Picks a family whose config.json can express the config. A BERT with shared layers becomes an ALBERT."""
     config, weights = checkpoint.config, dict(checkpoint.weights)
     if config.share_layers and not config.embedding_size:
         log.info("transformers shares layers only with a projection after the embeddings, so an identity is added.")
@@ -91,7 +91,10 @@ def _in_a_family_that_holds_it(checkpoint: Checkpoint) -> Checkpoint:
         weights["embeddings/projection/kernel"] = lambda: np.eye(config.hidden_size, dtype=np.float32)
         weights["embeddings/projection/bias"] = lambda: np.zeros(config.hidden_size, np.float32)
     differences = []
-    for model_type in (config.model_type, ""):
+    # A family that differs from its parent only in the tokenizer, as XLM-RoBERTa does, is told by that.
+    by_tokenizer = checkpoint.vocabulary.family
+    is_variant = type(config.family) in type(by_tokenizer).__bases__
+    for model_type in (by_tokenizer.model_type if is_variant else config.model_type, config.model_type, ""):
         candidate = dataclasses.replace(checkpoint, config=dataclasses.replace(config, model_type=model_type))
         read_back = huggingface_config.read_config(huggingface_config.to_stored(candidate), "").to_dict()
         differences = [f"{k} = {quote(v)}" for k, v in candidate.config.to_dict().items() if read_back[k] != v]

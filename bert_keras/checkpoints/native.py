@@ -46,10 +46,8 @@ def read(folder: Path, source: str) -> Checkpoint:
     manifest = read_manifest(folder)
     weights = tensor_files.read_safetensors(storage.current_file(folder, WEIGHTS))
     with reading(folder / MANIFEST):
-        fields, vocabulary = manifest["config"], read_vocabulary(folder)
-        if fields.get("position_offset"):  # Without a model_type, only the tokenizer tells the RoBERTas apart.
-            fields.setdefault("model_type", vocabulary.family.model_type if vocabulary.double_separator else "")
-        return Checkpoint(source, BertConfig(**fields), vocabulary, weights, manifest["task"], manifest["settings"])
+        config = BertConfig(**manifest["config"])
+        return Checkpoint(source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"])
 
 
 def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None:
@@ -71,6 +69,11 @@ def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None
         write_lines(folder / "merges.txt", vocabulary.merges)
     else:
         (folder / "sentencepiece.model").write_bytes(vocabulary.sentencepiece_model)
+
+
+def write_keras_description(folder: Path, **more: Any) -> None:
+    """For the export of a user's own Keras model, which has no task."""
+    storage.write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "task": None} | more)
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:

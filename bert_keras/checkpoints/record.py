@@ -24,7 +24,7 @@ ENCODER_PARTS = ("embeddings", "blocks", "final_norm", "pooler")
 class Head:
     """A fine-tuned head as other libraries describe it. Each task recognizes its own, and describes it for them."""
 
-    architecture: str = ""  # How the class ends in transformers, as in "ForSequenceClassification".
+    architecture: str = ""  # The suffix of the transformers class, such as "ForSequenceClassification".
     problem_type: str | None = None
     labels: tuple[str, ...] = ()
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # What sentence-transformers adds.

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from bert_keras import families
-from bert_keras.errors import InputError, check_choice, listing
+from bert_keras.errors import InputError, check_choice, listing, quote
 from bert_keras.settings.validation import check_types
 
 _SPECIAL_PATTERN = re.compile(r"\[\w+\]|</?\w+>")
@@ -59,7 +60,30 @@ class Vocabulary:
             return tuple(t.removeprefix("▁") or t for t in self.tokens) if self.sentencepiece_model else self.tokens
         to_bytes = {ord(character): byte for byte, character in enumerate(byte_characters())}
         texts = (t.translate(to_bytes).encode("latin-1", "replace").decode(errors="replace") for t in self.tokens)
-        return tuple(text.removeprefix(" ") or text for text in texts)
+        added = set(self.added)  # These are spelled as they are.
+        return tuple(
+            t if t in added else text.removeprefix(" ") or text for t, text in zip(self.tokens, texts, strict=True)
+        )
+
+    def with_added(self, tokens: Sequence[str]) -> "Vocabulary":
+        """As in transformers' `add_tokens`: new tokens get the next ids, and one that is known keeps its own."""
+        if isinstance(tokens, str) or not all(
+            isinstance(t, str) and t.strip() and t == " ".join(t.split()) for t in tokens
+        ):
+            raise InputError(
+                f"add_tokens is {quote(tokens)}. Give a list of words, with no line breaks or outer spaces."
+            )
+        added = [token for token in dict.fromkeys(tokens) if token not in (*self.added, *self.special_tokens)]
+        new = tuple(token for token in added if token not in self.ids)
+        return dataclasses.replace(self, tokens=self.tokens + new, added=(*self.added, *added))
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self) | {"sentencepiece_model": self.sentencepiece_model.hex()})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Vocabulary":
+        fields = json.loads(text)
+        return cls(**fields | {"sentencepiece_model": bytes.fromhex(fields["sentencepiece_model"])})
 
     def settings(self) -> dict[str, Any]:
         """The small fields, for JSON."""

@@ -22,4 +22,4 @@ def run(teacher: str, data: str, output: str, student: str = "", eval: str | Non
     from bert_keras.training.run import run
 
     run(job := Distillation(teacher, student or teacher, data, eval, options), output)
-    streams.print_lines([job.comparison or {}])
+    streams.print_lines([job.compare(job.result())])

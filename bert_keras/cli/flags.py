@@ -81,12 +81,14 @@ def _respell(argument: str) -> str:
 
 
 def _labels(value: str) -> list[str]:
+    is_file = len(value) < 250 and ("," not in value or Path(value).is_file())
+    return _lines(value) if is_file else [label.strip() for label in value.split(",") if label.strip()]
+
+
+def _lines(path: str) -> list[str]:
     from bert_keras.data.text_files import TextFile
 
-    is_file = len(value) < 250 and ("," not in value or Path(value).is_file())
-    return [
-        label.strip() for label in (TextFile(Path(value)).lines() if is_file else value.split(",")) if label.strip()
-    ]
+    return [line.strip() for line in TextFile(Path(path)).lines() if line.strip()]
 
 
 def _class_weights(value: str) -> str | dict[str, float]:
@@ -107,6 +109,7 @@ def _layers(value: str) -> list[int]:
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "data": lambda path: "/dev/stdin" if path == "-" else path,
     "labels": _labels,
+    "add_tokens": _lines,
     "class_weights": _class_weights,
     "layers": _layers,
     "student_layers": _layers,

@@ -16,13 +16,12 @@ from bert_keras.settings.options import NOT_FOR_DISTILLATION, Data
 from bert_keras.system.reporting import log, progress
 from bert_keras.tasks.contract import Arrays, Task, Tensors
 from bert_keras.tasks.distillation import Distiller
-from bert_keras.tasks.network import TaskNetwork, network_inputs
+from bert_keras.tasks.network import NetworkTrainer, TaskNetwork, network_inputs
 from bert_keras.tasks.reading import read_labelled
 from bert_keras.text import packing
 from bert_keras.text.unicode import Text
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.run import Stage
-from bert_keras.training.step import ModelWithLoss
 
 Comparison = dict[str, dict[str, float]]
 
@@ -39,10 +38,10 @@ class DistillSettings(FinetuneSettings):
         check_range("label_weight", self.label_weight, 0, 1)
 
 
-class Student(ModelWithLoss):
+class Student(NetworkTrainer):
     def __init__(self, network: TaskNetwork, distiller: Distiller) -> None:
-        super().__init__({"loss": "weight"})
-        self.network, self.distiller, self.built = network, distiller, True
+        super().__init__(network, ("loss",))
+        self.distiller = distiller
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         features = packing.as_features(inputs)
@@ -56,7 +55,6 @@ class Distillation(FineTuning):
 
     settings: DistillSettings
     settings_class = DistillSettings
-    comparison: Comparison | None = None  # Of teacher and student, after the run.
 
     def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, list[Example]]:
         self.checkpoint = _with_layers(self.checkpoint, self.settings.student_layers)
@@ -90,10 +88,13 @@ class Distillation(FineTuning):
         with self.settings.building(self.strategy):
             student = Student(self.pipeline.network, self.distiller)
         yield from self.validated(self.stage(student, self.examples, self.rate, self.distiller.training_units))
-        if self.is_chief:
-            self.comparison = _compare(
-                {"teacher": self.teacher, "student": self.result()}, self.held_out, self.examples
-            )
+
+    def compare(self, student: Pipeline) -> Comparison:
+        return (
+            _compare({"teacher": self.teacher, "student": student}, self.held_out, self.examples)
+            if self.is_chief
+            else {}
+        )
 
 
 def _load_teacher(checkpoint: Checkpoint, settings: dict[str, Any]) -> Pipeline:
@@ -128,7 +129,8 @@ def _with_layers(checkpoint: Checkpoint, layers: Sequence[int]) -> Checkpoint:
         return checkpoint
     for layer in layers:
         check_range(f"A layer of {checkpoint.source} to keep", layer, 1, config.num_hidden_layers)
-    weights = checkpoint.weights
+    by_block = ("early_exit", "layer_mix")  # These have weights for each block.
+    weights = {name: read for name, read in checkpoint.weights.items() if part_of(name) not in by_block}
     if not config.share_layers:
         weights = {name: read for name, read in weights.items() if part_of(name) != "blocks"} | {
             re.sub(r"^blocks/\d+", f"blocks/{index}", name): read

@@ -16,12 +16,11 @@ from bert_keras.pipelines.finetuning import FROZEN_ENCODER_RATE, FinetuneSetting
 from bert_keras.settings.options import Data
 from bert_keras.system.reporting import log
 from bert_keras.tasks.contract import Featurize, Instances, Task, Tensors, unit_inputs
-from bert_keras.tasks.network import TaskNetwork
+from bert_keras.tasks.network import NetworkTrainer, TaskNetwork
 from bert_keras.tasks.reading import read_labelled
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.losses import divergence
 from bert_keras.training.run import Stage
-from bert_keras.training.step import ModelWithLoss
 
 _UNTESTED_THRESHOLD, _DEFAULT_BUDGET = 0.1, 0.005
 
@@ -43,12 +42,11 @@ class ExitSettings(FinetuneSettings):
         return {name: value for name, value in super().identity().items() if name != "accuracy_budget"}
 
 
-class SelfDistillation(ModelWithLoss):
+class SelfDistillation(NetworkTrainer):
     """Every exit learns the distribution that the last block's head gives."""
 
     def __init__(self, network: TaskNetwork) -> None:
-        super().__init__({"loss": "weight", "agreement": "weight"})
-        self.network, self.built = network, True
+        super().__init__(network, ("loss", "agreement"))
 
     @property
     def trainable_weights(self) -> list[Any]:

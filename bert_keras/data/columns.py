@@ -44,8 +44,8 @@ class Column:
     is_target: bool = False
 
     @property
-    def spellings(self) -> tuple[str, ...]:
-        return (*self.names, self.field)
+    def all_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.names, self.field)))
 
 
 def names(text: str) -> tuple[str, ...]:
@@ -114,7 +114,7 @@ def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, A
         sides = places_of(_FIRST_OF_PAIR), places_of(_SECOND_OF_PAIR)
         positions |= {"text": sides[0][0], "text_pair": sides[1][0]} if all(sides) else {}
     for column in columns:
-        for name in () if column.field in positions else column.spellings:
+        for name in () if column.field in positions else column.all_names:
             found = [index for index in places_of([name]) if index not in positions.values()]
             if len(found) > 1:
                 raise InputError(
@@ -131,7 +131,7 @@ def missing(column: Column, keys: Sequence[Any], where: str) -> InputError:
     advice = f"Name it with --{column.flag}, by name or by position from 1." if column.flag else "Add it."
     return InputError(
         f"{where}: found no {column.field} among {listing(keys)}. "
-        f"Expected a column such as {listing(column.spellings[:3])}. {advice}"
+        f"Expected a column such as {listing(column.all_names[:3])}. {advice}"
     )
 
 

@@ -23,7 +23,17 @@ _SENTENCE_END = re.compile(
 )
 _ABBREVIATION = re.compile(r"(?<![^\W\d])([A-Z]|Mrs?|Ms|Dr|Prof|St|Gen|Gov|Sen|Rep|Col|Capt|Lt|Jr|No|vs|Mt|Messrs)\.$")
 _ENDS_SENTENCE = re.compile(f"[.!?。！？…：:；;][{_CLOSERS}]*$")
+_LOOKS_LIKE_PATH = re.compile(r"[^\n]{0,250}(\.[a-z]{2,6}|[/*])|[\w.~-]*(/[\w.*-]+)+|[A-Za-z0-9_-]+")
 _LONGEST_SENTENCE = 2**16  # Text with no sentence end in it is passed on in parts of about this size.
+
+
+def are_texts(corpus: Sequence[object]) -> bool:
+    """Whether a list holds documents, and not their paths. A misspelt path must not become a corpus of one word."""
+    for number, item in enumerate(corpus, 1):
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(f"Item {number} of the corpus is {quote(item)}. Give texts, or the paths of files.")
+    strings = [item for item in corpus if isinstance(item, str) and not os.path.exists(item)]  # noqa: PTH110
+    return len(strings) > len(corpus) / 2 and not all(_LOOKS_LIKE_PATH.fullmatch(text) for text in strings)
 
 
 def find_files(corpus: PathLike | Sequence[PathLike]) -> list[Path]:

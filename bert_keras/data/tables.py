@@ -19,7 +19,7 @@ _TITLE_ROWS = 20
 
 
 def known_names(source: Source) -> set[str]:
-    usual = {name for column in source.columns for name in column.spellings} | {"id", "idx", "index"}
+    usual = {name for column in source.columns for name in column.all_names} | {"id", "idx", "index"}
     return usual | {str(name).strip().lower() for name in source.chosen.values() if not str(name).isdecimal()}
 
 

@@ -21,7 +21,8 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs", "cp949"),
     *("cp932", "euc-jp", "cp874", *(f"cp{page}" for page in range(1250, 1257))),
 )
-_LEAST_CONFIDENCE = 0.04  # UTF-8 with a damaged byte scores below this, and so does a file too short to tell.
+_OPENING_LINES = 5
+_LEAST_CONFIDENCE = 0.01  # Chinese in UTF-8 with a damaged byte scores below this.
 
 
 class TextFile:
@@ -84,9 +85,12 @@ class TextFile:
 
     def _detect(self) -> str:
         with self._open() as file:
-            blocks = iter(lambda: file.read(_CHUNK), b"")
-            first = next(blocks, b"")
-            sample = next((block for block in itertools.chain([first], blocks) if not block.isascii()), first)
+            lines = iter(lambda: file.readline(_CHUNK), b"")
+            sample = bytearray().join(itertools.islice(lines, _OPENING_LINES))
+            for line in itertools.filterfalse(bytes.isascii, lines):  # Only these tell one encoding from another.
+                sample += line
+                if len(sample) > _CHUNK:
+                    break
         found = chardet.detect(sample.rstrip(b"\x1a"), max_bytes=_CHUNK, include_encodings=_ENCODINGS)
         if found["encoding"] is None:
             raise InputError(f"{self.name} is binary, not text. Save it as CSV, TSV, JSON Lines or xlsx.")
@@ -96,5 +100,5 @@ class TextFile:
                 "big5 or cp1252. If it should be UTF-8, --encoding utf-8 shows the damaged line."
             )
         if not found["encoding"].lower().startswith(("utf", "ascii")):
-            log.info("%s is read as %s. If that is wrong, pass --encoding.", self.name, found["encoding"])
+            log.warning("%s is read as %s. If that is wrong, pass --encoding.", self.name, found["encoding"])
         return found["encoding"]

@@ -8,12 +8,12 @@ Fields = dict[str, Any]
 class Bert:
     model_type = "bert"  # As in Hugging Face's config.json.
     class_prefix = "Bert"  # As in BertForMaskedLM.
-    pretraining_class = "ForPreTraining"  # How the class ends that has every pretraining head.
+    pretraining_class = "ForPreTraining"  # The suffix of the transformers class with all pretraining heads.
     sentence_task = "next"
 
     # The parts of a block.
     positions = "learned"  # A name in `modeling.positions.POSITIONS`.
-    pre_norm = False  # Whether a sublayer's input is normalized, and not its sum with the output.
+    pre_norm = False  # Normalize before each sublayer, and not after the residual sum.
     gated = False  # Whether the feed-forward network multiplies its activations by a second projection.
 
     # The tokenizer.

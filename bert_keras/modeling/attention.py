@@ -1,27 +1,30 @@
 """Multi-head self-attention: each token takes a weighted mean of the values of its sequence."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
 from bert_keras.config import BertConfig
 from bert_keras.modeling import parts
 from bert_keras.modeling.layout import Padded, merge_heads, split_heads
-from bert_keras.modeling.positions import LearnedPositions
+from bert_keras.modeling.positions import POSITIONS
 
 _MASKED = -30_000.0  # Leaves a token no weight after the softmax, and is still finite in float16.
 
 
+@parts.register
 class SelfAttention(parts.BuiltLayer):
     def __init__(
-        self, config: BertConfig, initialize: parts.Initializer, positions: LearnedPositions, block: int
+        self, config: BertConfig, block: int, initializer: parts.Initializer | None = None, **options: Any
     ) -> None:
-        super().__init__(name="attention")
-        hidden, self.positions, self.block = config.hidden_size, positions, block
-        self.heads, self.head_size = config.num_attention_heads, hidden // config.num_attention_heads
-        self.query_key_value = parts.dense(hidden, 3 * hidden, initialize, "query_key_value")
-        self.dropout = keras.layers.Dropout(config.attention_probs_dropout_prob)
-        self.merge = parts.dense(hidden, hidden, initialize, "merge")
-        self.built = True
+        with self.building(options, config=config, block=block):
+            hidden, initialize = config.hidden_size, initializer or parts.initializer(config)
+            self.heads, self.head_size = config.num_attention_heads, hidden // config.num_attention_heads
+            self.positions = POSITIONS[config.family.positions](config)
+            self.query_key_value = parts.dense(hidden, 3 * hidden, initialize, "query_key_value")
+            self.dropout = keras.layers.Dropout(config.attention_probs_dropout_prob)
+            self.merge = parts.dense(hidden, hidden, initialize, "merge")
 
     def attend(
         self, tokens: tf.Tensor, layout: Padded, picks: tf.Tensor | None, bias: tf.Tensor | None, training: bool

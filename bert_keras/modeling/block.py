@@ -1,5 +1,7 @@
 """One Transformer block: attention and then a feed-forward network, each added to its own input."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -9,21 +11,30 @@ from bert_keras.modeling.attention import SelfAttention
 from bert_keras.modeling.layout import layout_of
 
 
+@parts.register
 class Block(parts.BuiltLayer):
     """BERT normalizes each sum. A pre-norm family normalizes each sublayer's input instead."""
 
     def __init__(
-        self, config: BertConfig, initialize: parts.Initializer, attention: SelfAttention, unpadded: bool
+        self,
+        config: BertConfig,
+        index: int,
+        unpadded: bool,
+        initializer: parts.Initializer | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(name=f"block_{attention.block}")
-        self.config, self.unpadded = config, unpadded
-        hidden, inner = config.hidden_size, config.intermediate_size
-        self.attention = attention
-        self.attention_norm = parts.norm(hidden, config, "attention_norm")
-        self.expand = parts.dense(hidden, 2 * inner if config.family.gated else inner, initialize, "expand")
-        self.contract = parts.dense(inner, hidden, initialize, "contract")
-        self.output_norm = parts.norm(hidden, config, "output_norm")
-        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+        with self.building(options, config=config, index=index, unpadded=unpadded):
+            hidden, inner, initialize = (
+                config.hidden_size,
+                config.intermediate_size,
+                initializer or parts.initializer(config),
+            )
+            self.attention = SelfAttention(config, index, initialize, name="attention")
+            self.attention_norm = parts.norm(hidden, config, "attention_norm")
+            self.expand = parts.dense(hidden, 2 * inner if config.family.gated else inner, initialize, "expand")
+            self.contract = parts.dense(inner, hidden, initialize, "contract")
+            self.output_norm = parts.norm(hidden, config, "output_norm")
+            self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
 
     def call(
         self,

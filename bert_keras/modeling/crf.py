@@ -1,5 +1,7 @@
 """A linear-chain conditional random field: a tag sequence scores its words' logits plus its transitions."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from bert_keras.modeling import parts
@@ -7,10 +9,11 @@ from bert_keras.modeling import parts
 FORBIDDEN = -1e4  # The score of a move that the tag scheme rules out.
 
 
+@parts.register
 class Transitions(parts.BuiltLayer):
-    def __init__(self, tags: int) -> None:
-        super().__init__(dtype="float32")
-        self.transitions = self.add_weight(shape=(tags, tags), initializer="zeros", name="transitions")
+    def __init__(self, tags: int, **options: Any) -> None:
+        with self.building(options | {"dtype": "float32"}, tags=tags):
+            self.transitions = self.add_weight(shape=(tags, tags), initializer="zeros", name="transitions")
 
     def call(self, logits: tf.Tensor) -> tf.Tensor:
         """[rows, from tag, to tag]"""

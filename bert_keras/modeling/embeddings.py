@@ -1,5 +1,7 @@
 """A token's first vector: the sum of what it is, where it stands and which text it belongs to."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -7,22 +9,25 @@ from bert_keras.config import BertConfig
 from bert_keras.errors import InputError
 from bert_keras.modeling import parts
 from bert_keras.modeling.layout import layout_of
+from bert_keras.modeling.positions import POSITIONS
 
 
+@parts.register
 class Embeddings(parts.BuiltLayer):
-    def __init__(self, config: BertConfig, initialize: parts.Initializer, has_positions: bool, unpadded: bool) -> None:
-        super().__init__(name="embeddings")
-        self.config, self.unpadded = config, unpadded
-        size = config.embedding_size or config.hidden_size
-        self.tokens = parts.table(config.vocab_size, size, initialize, "tokens")
-        if has_positions:
-            self.positions = parts.table(config.max_position_embeddings, size, initialize, "positions")
-        if config.type_vocab_size:
-            self.segments = parts.table(config.type_vocab_size, size, initialize, "segments")
-        self.norm = parts.norm(size, config, "norm")
-        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
-        if config.embedding_size:
-            self.projection = parts.dense(size, config.hidden_size, initialize, "projection")
+    def __init__(
+        self, config: BertConfig, unpadded: bool, initializer: parts.Initializer | None = None, **options: Any
+    ) -> None:
+        with self.building(options, config=config, unpadded=unpadded):
+            size, initialize = config.embedding_size or config.hidden_size, initializer or parts.initializer(config)
+            self.tokens = parts.table(config.vocab_size, size, initialize, "tokens")
+            if POSITIONS[config.family.positions].has_table:
+                self.positions = parts.table(config.max_position_embeddings, size, initialize, "positions")
+            if config.type_vocab_size:
+                self.segments = parts.table(config.type_vocab_size, size, initialize, "segments")
+            self.norm = parts.norm(size, config, "norm")
+            self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+            if config.embedding_size:
+                self.projection = parts.dense(size, config.hidden_size, initialize, "projection")
 
     def call(
         self, token_ids: tf.Tensor, segment_ids: tf.Tensor, padding_mask: tf.Tensor, training: bool = False

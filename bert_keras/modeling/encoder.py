@@ -1,5 +1,6 @@
 """The encoder: token ids in, a vector for each token and one for the whole sequence out."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import keras
@@ -8,48 +9,61 @@ import tensorflow as tf
 from bert_keras.checkpoints import formats, kerashub
 from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.config import BertConfig
-from bert_keras.errors import check_instance
-from bert_keras.modeling import parts, weights
-from bert_keras.modeling.attention import SelfAttention, mask_to_bias
+from bert_keras.config import BertConfig, ConfigChanges
+from bert_keras.errors import InputError, check_instance, check_range, listing
+from bert_keras.modeling import layer_state, parts, resizing, weights
+from bert_keras.modeling.attention import mask_to_bias
 from bert_keras.modeling.block import Block
 from bert_keras.modeling.embeddings import Embeddings
 from bert_keras.modeling.layout import layout_of
-from bert_keras.modeling.positions import POSITIONS
 from bert_keras.settings.options import KerasOptions
+from bert_keras.settings.validation import check_names, take
 from bert_keras.system.storage import PathLike, check_format_version
+from bert_keras.text.packing import ENCODER_INPUTS
 
 FORMAT_VERSION = 1  # Of the encoder's entry in a .keras file.
 
 
-class EncoderOptions(KerasOptions, total=False):
+_UNREAD_INPUTS = {"token_start", "token_end", "masked_positions"}  # Of the tokenizer and the pretraining dataset.
+
+
+class EncoderOptions(KerasOptions, ConfigChanges, total=False):
     output_hidden_states: bool
     output_attentions: bool
     unpadded: bool
+    add_tokens: Sequence[str]
 
 
+@parts.register
 class ToBatch(parts.BuiltLayer):
-    """[tokens, hidden] -> [batch, length, hidden], with zeros for padding."""
+    """[tokens, hidden] and the padding mask -> [batch, length, hidden], with zeros and Keras's mask for padding."""
 
-    def __init__(self, unpadded: bool) -> None:
-        super().__init__(name="to_batch")
-        self.unpadded = unpadded
+    def __init__(self, unpadded: bool, **options: Any) -> None:
+        with self.building(options, unpadded=unpadded):
+            pass
 
-    def call(self, tokens: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
-        return layout_of(padding_mask, self.unpadded).to_batch(tokens)
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        tokens, padding_mask = inputs
+        vectors = layout_of(padding_mask, self.unpadded).to_batch(tokens)
+        vectors.set_shape([*padding_mask.shape, tokens.shape[-1]])
+        return vectors
 
-    def compute_output_spec(self, tokens: keras.KerasTensor, padding_mask: keras.KerasTensor) -> keras.KerasTensor:
-        return keras.KerasTensor((*padding_mask.shape, tokens.shape[-1]), self.compute_dtype)
+    def compute_mask(self, inputs: list[Any], previous_mask: Any) -> Any:
+        return keras.ops.cast(inputs[1], "bool")
+
+    def compute_output_spec(self, inputs: list[keras.KerasTensor]) -> keras.KerasTensor:
+        return keras.KerasTensor((*inputs[1].shape, inputs[0].shape[-1]), self.compute_dtype)
 
 
+@parts.register
 class Pooler(parts.BuiltLayer):
     """[batch, length, hidden] -> [batch, hidden], from the first token, which is [CLS]."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(name="pooler")
-        self.activation = parts.ACTIVATIONS[config.pooler_act]
-        # Always given random values, since many checkpoints come without a pooler.
-        self.dense = parts.dense(config.hidden_size, config.hidden_size, parts.initializer(config), "dense")
+    def __init__(self, config: BertConfig, **options: Any) -> None:
+        with self.building(options, config=config):
+            self.activation = parts.ACTIVATIONS[config.pooler_act]
+            # It always gets random values, since many checkpoints come without a pooler.
+            self.dense = parts.dense(config.hidden_size, config.hidden_size, parts.initializer(config), "dense")
 
     def call(self, sequence: tf.Tensor) -> tf.Tensor:
         return self.activation(self.dense(tf.gather(sequence, 0, axis=1)))
@@ -85,26 +99,36 @@ class BertEncoder(keras.Model):
         **options: Unpack[KerasOptions],
     ) -> None:
         check_instance("The config", config, BertConfig, "Use BertConfig.from_name or BertEncoder.from_pretrained.")
-        initialize = initializer or parts.initializer(config)
-        positions = POSITIONS[config.family.positions](config)
+        check_names(options, KerasOptions)
+        number = keras.backend.get_uid("bert_encoder") - 1  # The name is part of every weight's path.
+        name = options.get("name") or "bert_encoder" + f"_{number}" * bool(number)
         self.config, self.unpadded = config, unpadded
         self.output_hidden_states, self.output_attentions = output_hidden_states, output_attentions
-        self.embeddings = Embeddings(config, initialize, positions.has_table, unpadded)
-        self.blocks = [
-            Block(config, initialize, SelfAttention(config, initialize, positions, index), unpadded)
-            for index in range(config.distinct_blocks)
-        ]
-        if config.family.pre_norm:  # No block normalizes its own output.
-            self.final_norm = parts.norm(config.hidden_size, config, "final_norm")
-        self.to_batch = ToBatch(unpadded)
-        self.pooler = Pooler(config)
+        with parts.dtype_policy(options.get("dtype")):
+            with keras.name_scope(name):
+                self.embeddings = Embeddings(config, unpadded, initializer, name="embeddings")
+                self.blocks = [
+                    Block(config, i, unpadded, initializer, name=f"block_{i}") for i in range(config.distinct_blocks)
+                ]
+                if config.family.pre_norm:  # No block normalizes its own output.
+                    self.final_norm = parts.norm(config.hidden_size, config, "final_norm")
+                self.to_batch, self.pooler = ToBatch(unpadded, name="to_batch"), Pooler(config, name="pooler")
+            inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in ENCODER_INPUTS}
+            outputs = self.encode(inputs, hidden_states=output_hidden_states, attentions=output_attentions)
+            super().__init__(inputs, outputs, name=name, trainable=options.get("trainable"))
 
-        inputs = {
-            name: keras.Input((None,), dtype="int32", name=name)
-            for name in ("token_ids", "segment_ids", "padding_mask")
-        }
-        outputs = self.encode(inputs, hidden_states=output_hidden_states, attentions=output_attentions)
-        super().__init__(inputs, outputs, **options)
+    def __call__(self, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Keras would match other keys to the inputs by their order, and so give wrong answers."""
+        if isinstance(inputs, dict):
+            if inputs.keys() - _UNREAD_INPUTS != set(ENCODER_INPUTS):
+                raise InputError(f"The encoder got {listing(inputs)}, and takes {listing(ENCODER_INPUTS)}. Pass those.")
+            is_one_text = len(getattr(inputs["token_ids"], "shape", ())) == 1
+            inputs = {name: inputs[name][None] if is_one_text else inputs[name] for name in ENCODER_INPUTS}
+        return super().__call__(inputs, *arguments, **keywords)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> dict[str, Any]:
+        padding_mask = inputs["padding_mask"] if isinstance(inputs, dict) else inputs[0]
+        return dict.fromkeys(self.output) | {"sequence_output": keras.ops.cast(padding_mask, "bool")}
 
     def encode(
         self,
@@ -133,12 +157,12 @@ class BertEncoder(keras.Model):
             maps.append(attention)
 
         if positions is None:
-            sequence = self.to_batch(states[-1], padding_mask)
+            sequence = self.to_batch([states[-1], padding_mask])
         else:
             sequence = tf.reshape(states[-1], [*tf.unstack(tf.shape(positions)), self.config.hidden_size])
         outputs = {"sequence_output": sequence, "pooled_output": self.pooler(sequence)}
         if hidden_states:
-            outputs["hidden_states"] = keras.ops.stack([self.to_batch(s, padding_mask) for s in states], axis=1)
+            outputs["hidden_states"] = keras.ops.stack([self.to_batch([s, padding_mask]) for s in states], axis=1)
         if attentions:
             outputs["attentions"] = keras.ops.stack(maps, axis=1)
         return outputs
@@ -160,7 +184,8 @@ class BertEncoder(keras.Model):
 
         Args:
             model: A hub name, a folder or zip in any supported format, or a KerasHub `BertBackbone`.
-            **options: As for the constructor.
+            **options: Those of the constructor; fields of `BertConfig` to change, such as `hidden_dropout_prob`;
+                and `add_tokens`, as given to the tokenizer. A larger `max_position_embeddings` extends the table.
 
         Returns:
             The encoder, without the checkpoint's heads.
@@ -169,7 +194,11 @@ class BertEncoder(keras.Model):
             encoder = bk.BertEncoder.from_pretrained(TINY)
             vectors = encoder(bk.Tokenizer.from_pretrained(TINY)(["A fine film."]))["pooled_output"]
         """
-        return cls.from_checkpoint(formats.read(model), **options)
+        rest: dict[str, Any] = dict(options)
+        check_names(rest, EncoderOptions)
+        return cls.from_checkpoint(
+            resizing.adapt(formats.read(model), **take(rest, ConfigChanges, ["add_tokens"])), **rest
+        )
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, uses_pooler: bool = True, **options: Any) -> "BertEncoder":
@@ -187,6 +216,33 @@ class BertEncoder(keras.Model):
         layers = {name: getattr(self, name) for name in ENCODER_PARTS if name != "blocks" and hasattr(self, name)}
         return layers | {f"blocks/{index}": block for index, block in enumerate(self.blocks)}
 
+    def enable_lora(self, rank: int = 8, alpha: float | None = None) -> None:
+        """Freezes the encoder, and gives the dense layers of its blocks trainable low-rank updates (Hu et al. 2021).
+
+        The pooler stays trainable. Model folders and exports have the updates merged in, so serving costs the same.
+
+        Args:
+            rank: The rank of each update.
+            alpha: An update is scaled by `alpha / rank`. By default, that is 1.
+
+        Example:
+            encoder = bk.BertEncoder.from_pretrained(TINY)
+            encoder.enable_lora(rank=8)
+        """
+        check_range("The rank of LoRA", rank, 1, self.config.hidden_size)
+        inner = [layer for block in self.blocks for layer in layer_state.descendants(block).values()]
+        dense_layers = [layer for layer in inner if isinstance(layer, parts.Dense)]
+        if any(layer.lora_enabled for layer in dense_layers):
+            raise InputError(f"{self.name} has LoRA already. To change its rank, load the model again.")
+        self.trainable = True
+        self.embeddings.trainable = False
+        for layer in layer_state.descendants(self).values():
+            if isinstance(layer, parts.LayerNorm):
+                layer.trainable = False
+        for layer in dense_layers:
+            layer.enable_lora(int(rank), alpha)
+            layer.bias.trainable = False
+
     def to_kerashub(self) -> keras.Model:
         """Converts a BERT for KerasHub.
 
@@ -200,12 +256,12 @@ class BertEncoder(keras.Model):
         return kerashub.to_backbone(Checkpoint("This encoder", self.config, vocabulary, named))
 
     def get_config(self) -> dict[str, Any]:
-        options = ("output_hidden_states", "output_attentions", "unpadded", "name", "trainable")
+        options = ("output_hidden_states", "output_attentions", "unpadded")
         own = {"format_version": FORMAT_VERSION, "config": self.config.to_dict()}
-        return own | {name: getattr(self, name) for name in options}
+        return own | {name: getattr(self, name) for name in options} | layer_state.config_of(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BertEncoder":
         check_format_version("The encoder in this .keras file", config, FORMAT_VERSION)
-        options = {key: value for key, value in config.items() if key not in ("format_version", "config")}
-        return cls(BertConfig(**config["config"]), **options)
+        options = {key: value for key, value in config.items() if key != "format_version"}
+        return layer_state.rebuild(cls, options | {"config": BertConfig(**config["config"])})

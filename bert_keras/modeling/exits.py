@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -20,12 +20,12 @@ _WIDTH, _POOLS = 128, 4
 class Exit(parts.BuiltLayer):
     """Pools the tokens by learned attention, since in the lower blocks [CLS] has not gathered much yet."""
 
-    def __init__(self, config: BertConfig, classes: int) -> None:
-        super().__init__()
-        initialize = parts.initializer(config)
-        self.narrow = parts.dense(config.hidden_size, _WIDTH, initialize, "narrow")
-        self.salience = parts.dense(_WIDTH, _POOLS, initialize, "salience")
-        self.dense = parts.dense(_POOLS * _WIDTH, classes, initialize, "dense", dtype="float32")
+    def __init__(self, config: BertConfig, classes: int, **options: Any) -> None:
+        with self.building(options, config=config, classes=classes):
+            initialize = parts.initializer(config)
+            self.narrow = parts.dense(config.hidden_size, _WIDTH, initialize, "narrow")
+            self.salience = parts.dense(_WIDTH, _POOLS, initialize, "salience")
+            self.dense = parts.dense(_POOLS * _WIDTH, classes, initialize, "dense", dtype="float32")
 
     def classify(self, tokens: tf.Tensor, layout: Padded) -> tf.Tensor:
         """[tokens, hidden] -> logits [batch, classes]"""
@@ -62,10 +62,9 @@ class _Batch(NamedTuple):
 class Exits(parts.BuiltLayer):
     """An exit after every block but the last, where the task's own head stands."""
 
-    def __init__(self, config: BertConfig, classes: int) -> None:
-        super().__init__()
-        self.classes = classes
-        self.after_block = [Exit(config, classes) for _ in range(config.num_hidden_layers - 1)]
+    def __init__(self, config: BertConfig, classes: int, **options: Any) -> None:
+        with self.building(options, config=config, classes=classes):
+            self.after_block = [Exit(config, classes) for _ in range(config.num_hidden_layers - 1)]
 
     def all_logits(self, encoder: BertEncoder, inputs: Tensors, head: Callable[[Tensors], tf.Tensor]) -> tf.Tensor:
         """[batch, layers, classes]: what each exit says, and last what the head says."""

@@ -1,12 +1,15 @@
 """Keras's standard layers, set up as BERT has them and already built."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from bert_keras.config import BertConfig
+from bert_keras.modeling import layer_state
 
 Initializer = Callable[..., tf.Tensor]
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -17,14 +20,47 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 
+@contextlib.contextmanager
+def dtype_policy(policy: str | keras.DTypePolicy | None) -> Iterator[None]:
+    """Layers made in here get this policy, or with None the current one."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(keras.dtype_policies.get(policy))
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
 class Dense(keras.layers.Dense):
+    @property
+    def base_kernel(self) -> keras.Variable:
+        """`kernel` without LoRA's update."""
+        return next(weight for weight in self.weights if weight.name == "kernel")
+
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         # Subtracting a negated row keeps Grappler from fusing the bias into the product. The fused oneDNN
         # kernel is the slower one: with it, the whole encoder takes a third longer.
         negated_bias = tf.expand_dims(-tf.convert_to_tensor(self.bias), 0)
-        return tf.matmul(inputs, tf.convert_to_tensor(self.kernel)) - negated_bias
+        outputs = tf.matmul(inputs, tf.convert_to_tensor(self.base_kernel)) - negated_bias
+        if self.lora_enabled:  # Two narrow products. Through the merged kernel, its whole gradient would be computed.
+            down, up = (tf.cast(factor, inputs.dtype) for factor in (self.lora_kernel_a, self.lora_kernel_b))
+            outputs += tf.matmul(tf.matmul(inputs, down) * (self.lora_alpha / self.lora_rank), up)
+        return outputs
+
+    def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> None:
+        if mode != "int8" or self.lora_enabled:  # Keras then warns, and leaves the layer as it is.
+            raise NotImplementedError(f"{self.path} stays in floating point: it takes only int8, and not after LoRA.")
+        super().quantize(mode, type_check=False, config=config)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Keras stores the merged kernel, and then zeroes both LoRA factors. Neither would get a gradient again."""
+        down = self.lora_kernel_a.numpy() if self.lora_enabled else None
+        super().load_own_variables(store)
+        if down is not None:
+            self.lora_kernel_a.assign(down)
 
 
+@keras.saving.register_keras_serializable("bert_keras")
 class LayerNorm(keras.layers.LayerNormalization):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         # The same result as Keras's own, in fewer passes over the tensor.
@@ -57,8 +93,44 @@ def table(rows: int, size: int, initialize: Initializer, name: str) -> keras.Lay
     return layer
 
 
+def table_of(layer: keras.layers.Embedding) -> tf.Tensor:
+    """[rows, size] in floating point, whether or not the layer is quantized."""
+    return layer(tf.range(layer.input_dim)) if layer.quantization_mode else tf.convert_to_tensor(layer.embeddings)
+
+
 class BuiltLayer(keras.Layer):
-    """A layer that makes all its weights in `__init__`, since the config gives every size."""
+    """A layer that makes all its weights in `__init__`, since its arguments give every size."""
+
+    @contextlib.contextmanager
+    def building(self, options: dict[str, Any], **arguments: Any) -> Iterator[None]:
+        """Stands in for `super().__init__(**options)`. Layers made in here get this layer's dtype policy and path.
+
+        `arguments` become attributes, and are what `get_config` returns.
+        """
+        super().__init__(**options)
+        self._argument_names = tuple(arguments)
+        for name, value in arguments.items():
+            setattr(self, name, value)
+        with keras.name_scope(self.name, caller=self), dtype_policy(self.dtype_policy):
+            yield
+        self.trainable = options.get("trainable", True)  # Passes it on to the new layers.
+        self.build()
 
     def build(self, *_: object) -> None:
         pass
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        return None
+
+    def get_config(self) -> dict[str, Any]:
+        arguments = {name: getattr(self, name) for name in self._argument_names}
+        own = {name: v.to_dict() if isinstance(v, BertConfig) else v for name, v in arguments.items()}
+        return own | layer_state.config_of(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        arguments = config | ({"config": BertConfig(**config["config"])} if "config" in config else {})
+        return layer_state.rebuild(cls, arguments)
+
+
+register = keras.saving.register_keras_serializable("bert_keras")

@@ -1,4 +1,4 @@
-"""How a model knows where a token stands. A family names its way, and attention asks it for the rest."""
+"""Position encodings. A family names one, and attention calls its methods."""
 
 import tensorflow as tf
 
@@ -6,9 +6,9 @@ from bert_keras.config import BertConfig
 
 
 class LearnedPositions:
-    """BERT's way: the embeddings add a learned vector for each position, and attention knows nothing of them.
+    """BERT's encoding: the embeddings add a learned vector for each position, and attention knows nothing of them.
 
-    Other ways subclass this one. In the methods, `columns` is [batch or 1, tokens]: where each token stands.
+    Other encodings subclass this one. In the methods, `columns` is [batch or 1, tokens]: where each token stands.
     """
 
     has_table = True

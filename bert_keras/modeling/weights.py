@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from bert_keras.checkpoints.record import Checkpoint, Weights
 from bert_keras.errors import InputError, quote
+from bert_keras.modeling import layer_state, parts
 from bert_keras.modeling.positions import POSITIONS
 from bert_keras.system.reporting import log
 
@@ -22,24 +23,38 @@ def unfilled(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
 
 
 def dump(layers: dict[str, keras.Layer]) -> Weights:
-    def read(variable: keras.Variable, index: int, count: int) -> np.ndarray:
-        return np.split(variable.numpy(), count, axis=-1)[index] if count > 1 else np.asarray(variable.numpy())
+    """Weights in floating point, with LoRA merged in."""
+
+    def read(owner: keras.Layer, variable: keras.Variable, index: int, count: int) -> np.ndarray:
+        return np.split(effective(owner, variable), count, axis=-1)[index] if count > 1 else effective(owner, variable)
 
     return {
-        name: functools.partial(read, variable, index, len(names))
+        name: functools.partial(read, owner, variable, index, len(names))
         for path, layer in layers.items()
-        for names, variable in _variables(layer, path)
+        for names, owner, variable in _variables(layer, path)
         for index, name in enumerate(names)
     }
 
 
+def effective(owner: keras.Layer, variable: keras.Variable) -> np.ndarray:
+    """The value that a plain layer would need, to compute what `owner` does."""
+    array = np.asarray(variable.numpy())
+    if variable.name == "embeddings" and isinstance(owner, keras.layers.Embedding):
+        return np.asarray(parts.table_of(owner), np.float32)
+    if variable.name == "kernel" and owner.quantization_mode == "int8":
+        array = array / owner.kernel_scale.numpy()
+    elif owner.quantization_mode and variable.name == "kernel":
+        raise InputError(f"{owner.path} is quantized to {owner.quantization_mode}. Save the model as .keras instead.")
+    if variable.name == "kernel" and getattr(owner, "lora_enabled", False):
+        array = array + owner.lora_alpha / owner.lora_rank * (owner.lora_kernel_a.numpy() @ owner.lora_kernel_b.numpy())
+    return array
+
+
 def load(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
-    for names, variable in _variables(layer, path):
-        if len(names) == 1:
-            variable.assign(_read(checkpoint, names[0], tuple(variable.shape)))
-        else:
-            shape = (*variable.shape[:-1], variable.shape[-1] // len(names))
-            variable.assign(np.concatenate([_read(checkpoint, name, shape) for name in names], axis=-1))
+    for names, _, variable in _variables(layer, path):
+        shape = (*variable.shape[:-1], variable.shape[-1] // len(names)) if len(names) > 1 else tuple(variable.shape)
+        arrays = [_read(checkpoint, name, shape) for name in names]
+        variable.assign(np.concatenate(arrays, axis=-1) if len(names) > 1 else arrays[0])
 
 
 def load_head(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
@@ -77,30 +92,24 @@ def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarr
     return array.astype(np.float32, copy=False)
 
 
-def _variables(layer: keras.Layer, path: str) -> Iterator[tuple[list[str], keras.Variable]]:
-    """Each variable once, with its name in the record, or its three names if it is fused."""
+def _variables(layer: keras.Layer, path: str) -> Iterator[tuple[list[str], keras.Layer, keras.Variable]]:
+    """Each variable once, with its name in the record, or its three names if it is fused, and its layer."""
     seen = set()
-    for name, variable in _walk(layer, path):
-        if id(variable) not in seen:
-            seen.add(id(variable))
-            yield ([name.replace(_FUSED, part) for part in _FUSED.split("_")] if _FUSED in name else [name], variable)
-
-
-def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
-    """Inner layers come first, so a variable is named after the layer that made it."""
-    attributes = {name: value for name, value in vars(layer).items() if not name.startswith("_")}
-    if isinstance(layer, keras.Model):
-        attributes = {"layers": layer.layers}
-    inner = set()
-    for name, value in attributes.items():
-        is_one = isinstance(value, keras.Layer)
-        for index, child in enumerate([value] if is_one else value if isinstance(value, list | tuple) else []):
-            if isinstance(child, keras.Layer):
-                inner |= set(map(id, child.weights))
-                yield from _walk(child, f"{path}/{name}" if is_one else f"{path}/{name}/{index}")
-    own = [variable for variable in layer.weights if id(variable) not in inner]
-    # Keras numbers nameless variables across the whole process, so those go by their order here.
-    labels = [variable.name for variable in own]
-    for index, variable in enumerate(own):
-        is_named = labels.count(variable.name) == 1 and not variable.name.startswith("variable")
-        yield f"{path}/{variable.name if is_named else index}", variable
+    for prefix, owner in (
+        {path: layer} | {f"{path}/{p}": one for p, one in layer_state.descendants(layer).items()}
+    ).items():
+        own = layer_state.own_weights(owner)
+        if owner.quantization_mode or getattr(owner, "lora_enabled", False):  # `effective` merges the others in.
+            own = [variable for variable in own if variable.name in ("kernel", "bias", "embeddings")]
+        # Keras numbers nameless variables across the whole process, so those go by their order here.
+        labels = [variable.name for variable in own]
+        for index, variable in enumerate(own):
+            is_named = labels.count(variable.name) == 1 and not variable.name.startswith("variable")
+            name = f"{prefix}/{variable.name if is_named else index}"
+            if id(variable) not in seen:
+                seen.add(id(variable))
+                yield (
+                    [name.replace(_FUSED, part) for part in _FUSED.split("_")] if _FUSED in name else [name],
+                    owner,
+                    variable,
+                )

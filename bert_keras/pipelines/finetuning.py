@@ -27,6 +27,7 @@ from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Phase
 
 FROZEN_ENCODER_RATE = 1e-3  # Only new weights are trained, so a high rate can damage nothing.
+_LORA_RATE_FACTOR = 15  # The updates start at zero, and there are few of them.
 _LARGEST_CONFUSION_TABLE, _LARGEST_CONFUSION_PICTURE = 50, 1000  # In labels.
 
 
@@ -55,7 +56,7 @@ class FineTuning(Job):
         settings, rest = self.settings_class.from_recipe("finetune", options)
         super().__init__(settings)
         self.reading: ReadOptions = take(rest, ReadOptions)
-        self.checkpoint = task_selection.read_checkpoint(model, rest.pop("lowercase", None))
+        self.checkpoint = settings.resize(task_selection.read_checkpoint(model, rest.pop("lowercase", None)))
         self.task, self.examples = self.read_training_data(task, train, rest)
         self.held_out = [] if held_out is None else self.read_held_out(held_out)
 
@@ -85,8 +86,10 @@ class FineTuning(Job):
         checkpoint, task = self.checkpoint, self.task
         with self.settings.building(self.strategy):
             loaded = Pipeline.from_checkpoint(checkpoint, task)
+            self.settings.freeze(loaded.network.encoder)
         self.pipeline = Pipeline(loaded.tokenizer, loaded.network)  # Its other heads will not fit it any more.
-        self.rate = self.settings.rate_or(FROZEN_ENCODER_RATE if task.layer_mix else suitable_rate(checkpoint.config))
+        rate = suitable_rate(checkpoint.config) * (_LORA_RATE_FACTOR if self.settings.lora_rank else 1)
+        self.rate = self.settings.rate_or(FROZEN_ENCODER_RATE if task.layer_mix else rate)
         self.check_labels(self.held_out)
         return task.settings() | {
             "task": task.name,
@@ -132,10 +135,11 @@ class FineTuning(Job):
             overall = ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if "/" not in name)
             log.info("Epoch %.3g: %s", step / stage.validate_every, overall)
             _write_scores(tensorboard, scores, pipeline.task, step)
-            return {"score": scores[pipeline.task.main_metric], "settings": pipeline.task.settings()}
+            return {name: score for name, score in scores.items() if "/" not in name}
 
         if examples:
             stage.validate, stage.keeps_best = validate, self.settings.best_epoch
+            stage.main_metric, stage.state = pipeline.task.main_metric, lambda: {"settings": pipeline.task.settings()}
         yield stage
         if kept := stage.kept:
             pipeline.task = pipeline.task.with_settings(kept["settings"])
@@ -143,8 +147,14 @@ class FineTuning(Job):
             log.info("Keeping epoch %.3g, with %s %.4f.", epoch, pipeline.task.main_metric, kept["score"])
 
     def result(self) -> Pipeline:
-        """The trained model, in float32 on one device."""
-        is_plain = self.settings.precision == "float32" and self.settings.strategy == "default"
+        """The trained model in float32 on one device, with LoRA merged in and nothing frozen."""
+        settings = self.settings
+        is_plain = (settings.precision, settings.strategy, settings.lora_rank, settings.freeze_layers) == (
+            "float32",
+            "default",
+            None,
+            None,
+        )
         return self.pipeline if is_plain else self.pipeline.rebuilt()
 
     def save(self, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Tokenizer, network and task together. `run` is the one function that predicts, is scored and is exported."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,12 +13,13 @@ from bert_keras.checkpoints import native
 from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, Weights, part_of
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import InputError, check_range
-from bert_keras.modeling import weights
+from bert_keras.modeling import resizing, weights
 from bert_keras.modeling.encoder import BertEncoder
+from bert_keras.modeling.parts import dtype_policy
 from bert_keras.pipelines import predictor, string_inputs, task_selection
 from bert_keras.pipelines.batching import split_rows
-from bert_keras.settings.options import Data, ReadOptions, TaskOptions
-from bert_keras.settings.validation import check_names
+from bert_keras.settings.options import CreateOptions, Data, ReadOptions, ResizeOptions
+from bert_keras.settings.validation import check_names, take
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 from bert_keras.tasks.batches import TrainingBatches
@@ -26,7 +28,6 @@ from bert_keras.tasks.network import TaskNetwork, network_inputs
 from bert_keras.tasks.reading import read_labelled
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.settings import dtype_policy
 from bert_keras.training.trainer import epoch_dataset
 
 _TOKENS_A_PASS = 4096  # Windows go through the network in parts of this size, which bounds memory.
@@ -47,6 +48,7 @@ class Pipeline(predictor.Predictor):
 
     def __init__(self, tokenizer: Tokenizer, network: TaskNetwork, other_heads: Weights | None = None) -> None:
         self.tokenizer, self.network, self.vocabulary = tokenizer, network, tokenizer.vocabulary
+        network.vocabulary = self.vocabulary
         self._other_heads = other_heads or {}
         self._graphs: dict[Any, Any] = {}
 
@@ -60,7 +62,7 @@ class Pipeline(predictor.Predictor):
 
     @classmethod
     def create(
-        cls, task: tasks.TaskLike, model: PathLike, *, lowercase: bool | None = None, **settings: Unpack[TaskOptions]
+        cls, task: tasks.TaskLike, model: PathLike, *, lowercase: bool | None = None, **settings: Unpack[CreateOptions]
     ) -> "Pipeline":
         """A pipeline to train with `network.fit`.
 
@@ -68,7 +70,7 @@ class Pipeline(predictor.Predictor):
             task: A task's name, a subclass of `bk.Task`, or an instance of one.
             model: A hub name, a folder or a zip. Its head is kept if it fits, and otherwise a new one is made.
             lowercase: Overrules the model's casing.
-            **settings: The task's, such as `labels`.
+            **settings: The task's, such as `labels`; also `add_tokens` and `max_position_embeddings`.
 
         Returns:
             The pipeline.
@@ -76,8 +78,9 @@ class Pipeline(predictor.Predictor):
         Example:
             model = bk.Pipeline.create("classification", TINY, labels=["bad", "good"])
         """
-        checkpoint = task_selection.read_checkpoint(model, lowercase)
-        return cls.from_checkpoint(checkpoint, task_selection.for_training(task, checkpoint, dict(settings)))
+        rest = dict(settings)
+        checkpoint = resizing.adapt(task_selection.read_checkpoint(model, lowercase), **take(rest, ResizeOptions))
+        return cls.from_checkpoint(checkpoint, task_selection.for_training(task, checkpoint, rest))
 
     @classmethod
     def trained(cls, checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> "Pipeline":
@@ -95,12 +98,12 @@ class Pipeline(predictor.Predictor):
                 f"The trained head of {checkpoint.source} does not fit the given {' or '.join(settings) or 'task'}. "
                 "Leave that out, or fine-tune the model with it."
             )
-        for setting, layer in chosen.optional_layers.items():
-            if settings.get(setting) and not any(layer in name.split("/") for name in checkpoint.weights):
-                raise InputError(
-                    f"{checkpoint.source} was not trained with {setting}. Fine-tune it with --{layer} first."
-                )
-        return cls.from_checkpoint(checkpoint, chosen)
+        pipeline = cls.from_checkpoint(checkpoint, chosen)
+        if pipeline.network.exits is not None and not checkpoint.has("early_exit"):
+            raise InputError(
+                f"{checkpoint.source} has no early exits. Add them with `bert-keras finetune --early_exit`."
+            )
+        return pipeline
 
     @classmethod
     def from_checkpoint(
@@ -203,14 +206,11 @@ class Pipeline(predictor.Predictor):
         # What the data shows, such as pairs or unanswerable questions, also holds for serving.
         self.task = self.task.adapted_to(examples)
         batches = TrainingBatches(self.task, examples, self.featurize, batch_size, seed)
-        return epoch_dataset(batches.batch, batches.steps_per_epoch)
+        return epoch_dataset(functools.partial(batches.batch, in_buckets=True), batches.steps_per_epoch)
 
     def checkpoint(self) -> Checkpoint:
-        encoder, task = self.network.encoder, self.task
-        named = self._other_heads | weights.dump(encoder.stored_layers() | self.network.own_layers())
-        return Checkpoint(
-            "this model", encoder.config, self.vocabulary, named, task.name, task.settings(), task.describe_head()
-        )
+        checkpoint = self.network.checkpoint(self.vocabulary)
+        return dataclasses.replace(checkpoint, weights=self._other_heads | checkpoint.weights)
 
     def rebuilt(self, unpadded: bool = True, **settings: Any) -> "Pipeline":
         """A copy that computes in float32 on one device, however this one was made."""

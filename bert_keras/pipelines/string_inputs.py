@@ -12,8 +12,12 @@ from bert_keras.text.tokenizer import to_strings
 _BYTES_A_TOKEN = 32  # Far more than text needs. Later bytes are not read, which bounds a request's cost.
 
 
+def bytes_to_read(tokens: int) -> int:
+    return max(_BYTES_A_TOKEN * tokens, 2**16)
+
+
 def max_bytes(task: Task) -> int:
-    return max(_BYTES_A_TOKEN * task.max_tokens, 2**16)
+    return bytes_to_read(task.max_tokens)
 
 
 def is_list(task: Task, field: str) -> bool:

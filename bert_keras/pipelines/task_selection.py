@@ -1,22 +1,47 @@
 """Which task a checkpoint is used for, and with which settings."""
 
 import dataclasses
+import json
+import os
+import zipfile
+from pathlib import Path
 from typing import Any
+
+import keras
 
 from bert_keras import tasks
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.record import Checkpoint
-from bert_keras.errors import InputError, quote
+from bert_keras.errors import InputError, quote, reading
 from bert_keras.tasks.contract import Task
 
 
 def read_checkpoint(model: Any, lowercase: bool | None = None) -> Checkpoint:
     """Another library's checkpoint names no task of ours, so each task is asked whether the head is its own."""
+    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".keras" and Path(model).is_file():
+        return _read_keras_file(Path(model), lowercase)
     checkpoint = formats.read(model, lowercase)
     for task in () if checkpoint.task else tasks.TASKS.values():
         if (settings := task.settings_for(checkpoint.head)) is not None:
             return dataclasses.replace(checkpoint, task=task.name, settings=settings)
     return checkpoint
+
+
+def _read_keras_file(path: Path, lowercase: bool | None) -> Checkpoint:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        stored = json.loads(archive.read("config.json"))
+    if stored.get("registered_name") != "bert_keras>TaskNetwork" or not stored["config"].get("vocabulary"):
+        lacks = "vocabulary" if stored.get("class_name") == "TaskNetwork" else "task of ours"
+        raise InputError(
+            f"{path} has no {lacks}, so it is not a whole pipeline. Open it with keras.saving.load_model, "
+            "or pass a folder that a pipeline's `save` wrote."
+        )
+    with reading(path):
+        network = keras.saving.load_model(path, compile=False)
+    vocabulary = (
+        network.vocabulary if lowercase is None else dataclasses.replace(network.vocabulary, lowercase=lowercase)
+    )
+    return dataclasses.replace(network.checkpoint(vocabulary), source=str(path))
 
 
 def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:

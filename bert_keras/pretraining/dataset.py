@@ -129,7 +129,7 @@ def pretraining_dataset(
     """Batches for `BertPretrainer.fit`.
 
     Args:
-        corpus: Files, folders or globs of text.
+        corpus: Files, folders or globs of text; or the documents themselves, as a list or a dataset of strings.
         tokenizer: The model's.
         batch_size: Examples in a batch.
         seed: Decides the pairs and the masks.

@@ -1,5 +1,7 @@
 """An encoder under its pretraining heads."""
 
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,15 +10,22 @@ import tensorflow as tf
 
 from bert_keras.checkpoints import formats, native
 from bert_keras.checkpoints.record import Checkpoint, Weights
+from bert_keras.config import ConfigChanges
 from bert_keras.errors import check_instance
-from bert_keras.modeling import weights
+from bert_keras.modeling import layer_state, parts, resizing, weights
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.pretraining import objectives
 from bert_keras.settings.options import KerasOptions
+from bert_keras.settings.validation import check_names, take
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.training.compiled import Compared
 from bert_keras.training.step import ModelWithLoss, Tensors
+
+
+class PretrainerOptions(KerasOptions, ConfigChanges, total=False):
+    add_tokens: Sequence[str]
 
 
 @keras.saving.register_keras_serializable("bert_keras")
@@ -39,12 +48,15 @@ class BertPretrainer(ModelWithLoss):
     def __init__(self, encoder: BertEncoder, *, objective: str = "masked", **options: Unpack[KerasOptions]) -> None:
         check_instance("The encoder", encoder, BertEncoder, "For a name or a path, use BertPretrainer.from_pretrained.")
         chosen = objectives.choose(objective)
-        super().__init__({name: key for one in chosen for name, key in one.measures.items()}, **options)
-        self.encoder, self.objective, self.objectives = encoder, objective, chosen
-        for one in chosen:
-            setattr(self, one.head_name, head := one.head(encoder.config))
-            head.built = True
+        weight_keys = {name: key for one in chosen for name, key in one.measures.items()}
+        with parts.dtype_policy(options.get("dtype") or encoder.dtype_policy):
+            super().__init__(weight_keys, {one.output: next(iter(one.measures)) for one in chosen}, **options)
+            self.encoder, self.objective, self.objectives = encoder, objective, chosen
+            for one in chosen:
+                setattr(self, one.head_name, one.head(encoder.config))
         self.built = True
+        if not options.get("trainable", True):
+            self.trainable = False  # Passes it on to the layers.
 
     def call(self, inputs: Tensors, training: bool = False) -> Tensors:
         # Where only [CLS] and the masked tokens are read, the last block computes nothing else.
@@ -54,24 +66,25 @@ class BertPretrainer(ModelWithLoss):
         )
         if picks is not None:
             encoded["sequence_output"] = encoded["sequence_output"][:, 1:]
-        encoded["token_table"] = tf.convert_to_tensor(self.encoder.embeddings.tokens.embeddings)
-        outputs = (one.outputs(getattr(self, one.head_name), encoded) for one in self.objectives)
-        return {name: values for own in outputs for name, values in own.items()}
+        encoded["token_table"] = parts.table_of(self.encoder.embeddings.tokens)
+        return {one.output: getattr(self, one.head_name)(encoded)["logits"] for one in self.objectives}
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         outputs = self(inputs, training=training)
-        return {name: values for one in self.objectives for name, values in one.measure(outputs, targets).items()}
+        measures = {name: values for one in self.objectives for name, values in one.measure(outputs, targets).items()}
+        compared = {one.output: Compared(targets[one.target], outputs[one.output]) for one in self.objectives}
+        return self.users.apply(measures, lambda: compared, targets, training)
 
     @classmethod
     def from_pretrained(
-        cls, model: PathLike, *, objective: str = "masked", **options: Unpack[KerasOptions]
+        cls, model: PathLike, *, objective: str = "masked", **options: Unpack[PretrainerOptions]
     ) -> "BertPretrainer":
         """A pretrainer that continues from a checkpoint.
 
         Args:
             model: A hub name, a folder or a zip. A head that it lacks is new, and a message says so.
             objective: As for the constructor.
-            **options: As for the constructor.
+            **options: Keras's own, and the config's fields and `add_tokens` as for `BertEncoder.from_pretrained`.
 
         Returns:
             The pretrainer.
@@ -79,11 +92,13 @@ class BertPretrainer(ModelWithLoss):
         Example:
             model = bk.BertPretrainer.from_pretrained(TINY)
         """
-        return cls.from_checkpoint(formats.read(model), objective=objective, **options)
+        check_names(rest := dict(options), PretrainerOptions)
+        checkpoint = resizing.adapt(formats.read(model), **take(rest, ConfigChanges, ["add_tokens"]))
+        return cls.from_checkpoint(checkpoint, objective=objective, **rest)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> "BertPretrainer":
-        pretrainer = cls(BertEncoder.from_checkpoint(checkpoint), **options)
+        pretrainer = cls(BertEncoder.from_checkpoint(checkpoint, dtype=options.get("dtype")), **options)
         for one in pretrainer.objectives:
             weights.load_head(getattr(pretrainer, one.head_name), one.head_name, checkpoint)
         return pretrainer
@@ -107,10 +122,11 @@ class BertPretrainer(ModelWithLoss):
         log.info("The model is in %s.", folder)
 
     def get_config(self) -> dict[str, Any]:
-        return {"encoder": self.encoder.get_config(), "objective": self.objective, "name": self.name}
+        return {"encoder": self.encoder.get_config(), "objective": self.objective} | layer_state.config_of(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BertPretrainer":
-        return cls(
-            BertEncoder.from_config(config["encoder"]), objective=config.get("objective", "masked"), name=config["name"]
+        make = functools.partial(
+            cls, BertEncoder.from_config(config["encoder"]), objective=config.get("objective", "masked")
         )
+        return layer_state.rebuild(make, {key: config[key] for key in layer_state.KEYS if key in config})

@@ -18,14 +18,14 @@ class Monitor:
         self._held_out, self._score = held_out, Scorer(model)
         self._inputs, self._targets = ({name: v[:_SHOWN_ROWS] for name, v in side.items()} for side in shown)
 
-    def __call__(self, step: int, tensorboard: TensorBoardWriter) -> None:
-        if self._held_out:
-            scores = self._score(self._held_out)
+    def __call__(self, step: int, tensorboard: TensorBoardWriter) -> dict[str, float]:
+        if scores := self._score(self._held_out) if self._held_out else {}:
             tensorboard.scalars("validation", scores, step)
             log.info("Step %d, held out: %s", step, ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
         if "masked_ids" in self._targets:
             self._show_guesses(step, tensorboard)
         self._show_attention(step, tensorboard)
+        return scores
 
     def _show_guesses(self, step: int, tensorboard: TensorBoardWriter) -> None:
         logits = self._model(self._inputs)["mlm_logits"].numpy()[..., : len(self._names)]

@@ -2,9 +2,11 @@
 
 import hashlib
 import heapq
+import json
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,11 @@ _HELD_OUT_CANDIDATES = 1000
 def prepare(
     corpus: Any, tokenizer: Tokenizer, whole_words: bool = False, layout: str = "auto", encoding: str | None = None
 ) -> PreparedCorpus:
+    if not isinstance(corpus, str | os.PathLike) and corpus_files.are_texts(corpus := _listed(corpus)):
+        with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:  # A document a record, as in a user's file.
+            file.writelines(json.dumps({"text": text}) + "\n" for text in corpus)
+            file.flush()
+            return prepare(file.name, tokenizer, whole_words)
     files = corpus_files.find_files(corpus)
     folder = cache_folder() / "corpora" / _fingerprint(files, tokenizer, [whole_words, layout, encoding])
     if (folder / shards.MANIFEST).exists():
@@ -49,6 +56,11 @@ def prepare(
         tokenizer.vocabulary.unknown,
     )
     return prepared
+
+
+def _listed(corpus: Iterable[Any]) -> list[Any]:
+    items = (item.numpy() if hasattr(item, "numpy") else item for item in corpus)
+    return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
 
 
 def cache_folder() -> Path:

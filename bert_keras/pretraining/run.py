@@ -54,7 +54,10 @@ class Pretraining(Job):
         check_names(options, PretrainOptions)
         settings, rest = PretrainSettings.from_recipe("pretrain", {**options, "steps": steps})
         super().__init__(settings)
-        self.start = start = _starting_point(model, config, rest.pop("vocab", None), rest.pop("lowercase", None))
+        start = _starting_point(model, config, rest.pop("vocab", None), rest.pop("lowercase", None))
+        if not start.weights and (settings.lora_rank or settings.freeze_layers is not None):
+            raise InputError("lora_rank and freeze_layers keep trained weights. Leave them out, or pass --model.")
+        self.start = start = settings.resize(start)
         self.corpus, self.reading, self.tokenizer = corpus, take(rest, CorpusOptions), Tokenizer(start.vocabulary)
         self.examples = ExampleSettings.for_model(start.vocabulary, start.config.max_length, rest)
         self.steps = settings.steps or 1
@@ -80,6 +83,7 @@ class Pretraining(Job):
                 self.model = BertPretrainer.from_checkpoint(start, objective=examples.objective)
             else:
                 self.model = BertPretrainer(BertEncoder(start.config), objective=examples.objective)
+            settings.freeze(self.model.encoder)
         sources = {"model": start.source, "corpus or vocabulary": prepared.folder.name}
         return dataclasses.asdict(examples) | start.config.to_dict() | sources
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypedDict
 from bert_keras.system.storage import PathLike
 
 Data = PathLike | Iterable[Any]  # A file, a DataFrame, an unbatched dataset, or a list of dicts, strings or tuples.
-Corpus = PathLike | Sequence[PathLike]  # Files, folders or globs.
+Corpus = PathLike | Iterable[PathLike]  # Files, folders or globs, or texts.
 
 
 class EncodingOption(TypedDict, total=False):
@@ -60,24 +60,35 @@ class TaskOptions(LengthOption, total=False):
     max_masks: Annotated[int, "The most masks in one text. Default: 32."]
 
 
-class TrainingOptions(CasingOption, total=False):
+class ResizeOptions(TypedDict, total=False):
+    add_tokens: Annotated[Sequence[str], "Words that become one token each. As a flag: a file with one on each line."]
+    max_position_embeddings: Annotated[int, "Extend the position table, so that --max_length can be longer."]
+
+
+class CreateOptions(TaskOptions, ResizeOptions):
+    pass
+
+
+class TrainingOptions(CasingOption, ResizeOptions, total=False):
     """What every training run takes."""
 
     recipe: Annotated[str, "A recipe from official_configs/recipes.json. Other options overrule it."]
     learning_rate: Annotated[float, "The peak learning rate."]
     accumulation_steps: Annotated[int, "Run each batch in this many parts, to save memory."]
     warmup: Annotated[float, "The share of steps over which the rate rises. Default: 0.1."]
-    weight_decay: Annotated[float, "Default: 0.01."]
+    weight_decay: Annotated[float, "The decay of kernels and tables. Default: 0.01."]
     bias_correction: Annotated[bool, "--nobias_correction gives Google's form of Adam."]
-    seed: Annotated[int, "Default: 0."]
+    seed: Annotated[int, "Decides new weights, the order of examples, masks and dropout. Default: 0."]
     precision: Annotated[str, "float32, float16 or bfloat16."]
     strategy: Annotated[str, "default, mirrored or multi_worker (from TF_CONFIG). TPUs are not supported."]
     checkpoint_every: Annotated[int, "Steps between checkpoints. Default: 1000."]
+    lora_rank: Annotated[int, "Freeze the encoder, and train updates of this rank (LoRA). They are merged on saving."]
+    freeze_layers: Annotated[int, "Freeze the embeddings and this many of the lowest blocks."]
     profile: Annotated[bool, "Record five steps for TensorBoard's profiler."]
 
 
 class _SupervisedOptions(TrainingOptions, PredictOptions, TaskOptions, total=False):
-    epochs: Annotated[float, "Default: 3."]
+    epochs: Annotated[float, "Passes over the training data. Default: 3."]
     best_epoch: Annotated[bool, "--nobest_epoch keeps the last epoch, not the best on --eval."]
 
 
@@ -100,7 +111,7 @@ class ObjectiveOptions(LengthOption, total=False):
     """How pretraining examples are made."""
 
     objective: Annotated[str, "What is predicted of the tokens. Default: masked."]
-    mask_rate: Annotated[float, "Default: 0.15."]
+    mask_rate: Annotated[float, "The share of tokens to predict. Default: 0.15."]
     whole_words: Annotated[bool, "Mask whole words. Chinese needs the [chinese] extra."]
     sentence_task: Annotated[str, "next (BERT), order (ALBERT) or none (RoBERTa). Default: the family's."]
 

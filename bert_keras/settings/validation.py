@@ -26,16 +26,31 @@ def check_types(settings: Any) -> None:
 
     for field in dataclasses.fields(settings):
         if (value := getattr(settings, field.name)) is not field.default and not isinstance(field.type, str):
-            plain = value.tolist() if hasattr(value, "tolist") else value  # From NumPy or pandas.
+            plain = _plain(value)
+            if field.type == tuple[str, ...] and isinstance(plain, list | tuple):
+                plain = [
+                    str(item) if isinstance(item, bool) else item for item in plain
+                ]  # Labels may be True and False.
             try:
                 # A string in place of a number or a switch is a mistake, though pydantic could parse it.
                 checked = _adapter(typing.cast(Any, field.type)).validate_python(
                     plain, strict=isinstance(plain, str | bool) or None
                 )
             except pydantic.ValidationError as error:
-                expected = _EXPECTED.get(error.errors()[0]["type"].partition("_")[0], field.type)
-                raise InputError(f"{field.name} is {quote(value)}, but must be {expected}. Change it.") from None
-            object.__setattr__(settings, field.name, checked)
+                first = error.errors()[0]
+                expected = _EXPECTED.get(first["type"].partition("_")[0], field.type)
+                name = f"An item of {field.name}" if first["loc"] else field.name
+                raise InputError(f"{name} is {quote(first['input'])}, but must be {expected}. Change it.") from None
+            object.__setattr__(
+                settings, field.name, plain if type(plain) is int and type(checked) is float else checked
+            )
+
+
+def _plain(value: Any) -> Any:
+    """Without the types of NumPy and pandas."""
+    if isinstance(value, list) or (isinstance(value, tuple) and value and hasattr(value[0], "item")):
+        return [item.item() if hasattr(item, "item") else item for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 @functools.cache

@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-_CLASSES = ("BertEncoder", "BertPretrainer", "TaskNetwork", "BertAdamW", "WarmupThenLinearDecay")
+_CLASSES: tuple[str, ...] = (
+    "BertEncoder",
+    "BertPretrainer",
+    "TaskNetwork",
+    "BertAdamW",
+    "WarmupThenLinearDecay",
+    "Tokenizer",
+)
+_CLASSES += ("Embeddings", "Block", "LayerNorm", "ToBatch", "Pooler", "CRF", "LayerMix", "Pooling")
 
 
 class _Placeholder(NamedTuple):
@@ -17,7 +25,8 @@ class _Placeholder(NamedTuple):
 
     def from_config(self, config: dict[str, Any]) -> Any:
         importlib.import_module("bert_keras.api")
-        return sys.modules["keras"].saving.get_registered_object(self.name).from_config(config)
+        importlib.import_module("bert_keras.layers")
+        return sys.modules["keras"].saving.get_custom_objects()[self.name].from_config(config)
 
 
 def register_with_keras() -> None:

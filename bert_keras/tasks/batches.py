@@ -19,6 +19,9 @@ from bert_keras.training.trainer import Batch
 
 _FEAtraining_unitsRIZED_AT_ONCE = 256
 
+_FEATURIZED_AT_ONCE = 256
+_BUCKETS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+
 
 class TrainingBatches:
     """`make_instances` stands in for the task's `training_units`, where the targets are not the labels."""
@@ -53,27 +56,35 @@ class TrainingBatches:
             )
         self._is_grouped = any(len(inputs["token_ids"]) > 1 for inputs, _ in self._instances)
         self.steps_per_epoch = math.ceil(len(self._instances) / batch_size)
-        # For an accelerator, every batch is as large as the largest instance.
-        self._fixed_shapes = (
-            [_largest(side) for side in zip(*self._instances, strict=True)] if has_accelerator() else None
-        )
+        self._largest = [_largest(side) for side in zip(*self._instances, strict=True)]
         self._order = functools.lru_cache(2)(self._shuffle)
 
-    def batch(self, step: int, rows: slice = slice(None)) -> Batch:
+    def batch(self, step: int, rows: slice = slice(None), in_buckets: bool = False) -> Batch:
         """An epoch's last batch is padded with instances of no weight."""
         epoch, number = divmod(step, self.steps_per_epoch)
         places = np.arange(number * self._batch_size, (number + 1) * self._batch_size)[rows]
-        sides = zip(
-            *(self._instances[index] for index in self._order(epoch)[places % len(self._instances)]), strict=True
-        )
-        inputs, targets = (
-            _stack(side, self._fixed_shapes[i] if self._fixed_shapes else _largest(side))
-            for i, side in enumerate(sides)
-        )
+        sides = list(zip(*(self._instances[i] for i in self._order(epoch)[places % len(self._instances)]), strict=True))
+        shapes = self._largest if has_accelerator() else [_largest(side) for side in sides]
+        inputs, targets = map(_stack, sides, self._rounded(shapes) if in_buckets else shapes)
         is_real = places < len(self._instances)
         targets["weight"] *= is_real
         inputs["padding_mask"][~is_real, :, 1:] = 0  # The encoder then skips nearly all of these rows.
         return inputs if self._is_grouped else {name: values[:, 0] for name, values in inputs.items()}, targets
+
+    def _rounded(self, shapes: list[dict[str, tuple[int, ...]]]) -> list[dict[str, tuple[int, ...]]]:
+        """XLA compiles once for each shape, so every axis that varies follows one of a few lengths."""
+        (rows, length), (most_rows, _) = shapes[0]["token_ids"], self._largest[0]["token_ids"]
+        bucket = next((size for size in _BUCKETS if size >= length), 1 << (length - 1).bit_length())
+
+        def rounded(size: int, largest: int) -> int:
+            if (size, largest) == (rows, most_rows) and self._is_grouped:
+                return min(1 << (rows - 1).bit_length(), largest)
+            return min(bucket, largest) if size <= bucket else largest
+
+        return [
+            {name: tuple(map(rounded, shape, largest[name])) for name, shape in side.items()}
+            for side, largest in zip(shapes, self._largest, strict=True)
+        ]
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([self._seed, epoch]).permutation(len(self._instances))

@@ -27,6 +27,7 @@ from bert_keras.tasks.contract import (
     Tensors,
 )
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
+from bert_keras.training.compiled import Compared
 from bert_keras.training.losses import cross_entropy, is_correct
 
 
@@ -92,9 +93,15 @@ class Classification(SequenceTask):
         weights = self.class_weights if isinstance(self.class_weights, dict) else {}
         return {"label": label_id, "weight": weights.get(self.labels[label_id], 1.0)}
 
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        return Compared(targets["label"], self.per_example(outputs["logits"], features))
+
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        logits = self.per_example(outputs["logits"], features)
-        return {"loss": cross_entropy(targets["label"], logits), "accuracy": is_correct(targets["label"], logits)}
+        labels, logits, *_ = self.compare(outputs, features, targets)
+        return {"loss": cross_entropy(labels, logits), "accuracy": is_correct(labels, logits)}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        return {"label": label_names.as_ids(labels, 1)}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         scores = tf.nn.softmax(self.per_example(outputs["logits"], features))

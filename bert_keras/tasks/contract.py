@@ -21,6 +21,7 @@ from bert_keras.settings.validation import check_types
 from bert_keras.text import packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
+from bert_keras.training.compiled import Compared
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
@@ -94,7 +95,7 @@ class Task(abc.ABC):
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
     optional_layers: ClassVar[dict[str, str]] = {"layer_mix": "layer_mix"}  # The stored layer that a setting needs.
-    architecture: ClassVar[str] = ""  # How the class with this head ends in transformers, as in "ForMultipleChoice".
+    architecture: ClassVar[str] = ""  # The suffix of the transformers class, such as "ForMultipleChoice".
     distiller: ClassVar[Any] = None  # The `Distiller` subclass that teaches this task to a student.
     not_distilled: ClassVar[tuple[str, ...]] = ("layer_mix",)  # Settings that a student does not take from its teacher.
 
@@ -201,6 +202,18 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         """The `measures` of each training instance."""
+
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        """The targets beside the logits, for a loss, metrics or class weights that a user gives to Keras."""
+        if "label" not in targets or "logits" not in outputs:
+            raise InputError(
+                f"The task {self.name} trains only with its own loss. Leave out loss, metrics and class_weight."
+            )
+        return Compared(targets["label"], outputs["logits"])
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        """The targets for an array of labels that a user gives to `fit`."""
+        return {"label": labels}
 
     @abc.abstractmethod
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:

@@ -20,6 +20,7 @@ from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Ten
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.sequence import SequenceTask
 from bert_keras.text import packing
+from bert_keras.training.compiled import Compared
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,9 +120,18 @@ class Embedding(SequenceTask):
         vectors = tf.math.l2_normalize(self.decode(outputs, by_text)["embedding"], 1)
         return tf.reshape(vectors, [-1, texts_each, vectors.shape[-1]])
 
-    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         vectors = self.instance_vectors(outputs, features, targets["side"], 2)
-        return {"loss": tf.square(tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1) - targets["cosine"])}
+        return Compared(
+            targets["cosine"][:, None], tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)[:, None], tf.identity
+        )
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        wanted, cosines, *_ = self.compare(outputs, features, targets)
+        return {"loss": tf.square(cosines - wanted)[:, 0]}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        raise InputError("An embedding learns from pairs of texts, and not from labels. Use the pipeline's dataset.")
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         vectors = outputs["embedding"]

@@ -19,6 +19,7 @@ from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Pre
 from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
+from bert_keras.training.compiled import Compared
 from bert_keras.training.losses import cross_entropy
 
 _ANSWERS = dataclasses.replace(LABEL, kind="any", names=("label", "labels", "answer", "answers", "target", "tokens"))
@@ -80,9 +81,15 @@ class FillMask(Task):
                 inputs = unit_inputs(features, row) | {"positions": features["positions"][row : row + 1, :count]}
                 yield inputs, {"labels": labels[:count], "is_mask": np.ones(count), "weight": count}
 
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        return Compared(targets["labels"], outputs["logits"], mask=targets["is_mask"])
+
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         losses = cross_entropy(targets["labels"], outputs["logits"]) * targets["is_mask"]
         return {"loss": tf.reduce_sum(losses, 1) / tf.maximum(tf.reduce_sum(targets["is_mask"], 1), 1.0)}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        raise InputError("Filling masks needs their positions beside the labels. Use the pipeline's dataset.")
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         logits = outputs["logits"]

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import tensorflow as tf
+
 from bert_keras.errors import InputError, listing, quote
 
 MAX_LABELS = 10_000
@@ -40,3 +42,15 @@ def id_of(label: str, labels: Sequence[str], where: str) -> int:
         f"{where}: the label {quote(label)} is not one this model knows ({listing(labels)}). "
         "Correct the row, or fine-tune a new head with all the labels."
     )
+
+
+def as_ids(labels: tf.Tensor, rank: int) -> tf.Tensor:
+    """The label ids that a user gave to `fit`, as int32 of this rank."""
+    if labels.shape.rank == rank + 1 and labels.shape[-1] == 1:
+        labels = labels[..., 0]
+    if labels.shape.rank != rank or labels.dtype == tf.string:
+        raise InputError(
+            f"The labels are {labels.dtype.name} of the shape {labels.shape}, and must be ids of rank {rank}. "
+            "Give each label's position in the task's `labels`, and not its name or a one-hot row."
+        )
+    return tf.cast(labels, tf.int32)

@@ -21,6 +21,7 @@ from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
 from bert_keras.text import flat
+from bert_keras.training.compiled import Compared
 
 _LABELS = dataclasses.replace(
     LABEL, field="labels", kind="labels", names=("labels", "tags", "categories", *LABEL.names)
@@ -89,9 +90,15 @@ class Multilabel(SequenceTask):
         is_present[[label_names.id_of(label, self.labels, example.where) for label in example["labels"]]] = 1
         return {"labels": is_present}
 
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        return Compared(targets["labels"], self.per_example(outputs["logits"], features), tf.sigmoid)
+
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
-        logits = self.per_example(outputs["logits"], features)
-        return {"loss": tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets["labels"], logits), 1)}
+        labels, logits, *_ = self.compare(outputs, features, targets)
+        return {"loss": tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, logits), 1)}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        return {"labels": tf.ensure_shape(tf.cast(labels, tf.float32), [None, len(self.labels)])}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         scores = tf.sigmoid(self.per_example(outputs["logits"], features))

@@ -16,10 +16,12 @@ from bert_keras.data.columns import LABEL, TEXT, Column
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, quote
 from bert_keras.modeling.heads import LinearHead
+from bert_keras.tasks import labels as label_names
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
+from bert_keras.training.compiled import Compared
 from bert_keras.training.losses import cross_entropy, is_correct
 
 MAX_CHOICES = 64
@@ -84,11 +86,17 @@ class MultipleChoice(Task):
     def head(self, config: BertConfig) -> keras.Layer:
         return LinearHead(config, 1)
 
-    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         # In a batch, examples with fewer choices are padded with rows that are all padding.
         logits = tf.where(features["padding_mask"][:, :1] > 0, outputs["logits"], _NO_CHOICE)
-        logits = tf.reshape(logits, [packing.example_count(features), -1])
-        return {"loss": cross_entropy(targets["label"], logits), "accuracy": is_correct(targets["label"], logits)}
+        return Compared(targets["label"], tf.reshape(logits, [packing.example_count(features), -1]))
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        labels, logits, *_ = self.compare(outputs, features, targets)
+        return {"loss": cross_entropy(labels, logits), "accuracy": is_correct(labels, logits)}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        return {"label": label_names.as_ids(labels, 1)}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         counts = packing.rows_per_example(features)

@@ -1,12 +1,16 @@
 """Encoder and head as one Keras model that knows its task's loss."""
 
+import functools
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from bert_keras.modeling import heads
+from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.modeling import layer_state, parts, weights
 from bert_keras.modeling.encoder import BertEncoder
+from bert_keras.modeling.pooling import LayerMix, pool
 from bert_keras.tasks import TASKS, task_class
 from bert_keras.tasks.contract import Task, Tensors
 from bert_keras.text import packing
@@ -18,15 +22,21 @@ class TaskNetwork(ModelWithLoss):
     """From the encoder's inputs to the head's outputs, row by row."""
 
     def __init__(self, encoder: BertEncoder, task: Task, **options: Any) -> None:
-        super().__init__(dict.fromkeys(task.measures, "weight"), **options)
-        self.encoder, self.task = encoder, task
-        self.head, self.exits = task.head(encoder.config), task.exits(encoder.config)
-        if task.layer_mix:
-            encoder.trainable = False
-            self.layer_mix = heads.LayerMix(encoder.config)
+        with parts.dtype_policy(options.get("dtype") or encoder.dtype_policy):
+            super().__init__(
+                dict.fromkeys(task.measures, "weight"), {"logits": "loss"} if "loss" in task.measures else {}, **options
+            )
+            self.encoder, self.task = encoder, task
+            self.vocabulary: Vocabulary | None = None  # A pipeline sets it, so that a .keras file is a whole model.
+            self.head, self.exits = task.head(encoder.config), task.exits(encoder.config)
+            if task.layer_mix:
+                encoder.trainable = False
+                self.layer_mix = LayerMix()
+                self.layer_mix.build((None, encoder.config.num_hidden_layers + 1))
         self.built = True
-        # A user's head may make its weights on its first call.
-        self._call_on_blanks()
+        self._call_on_blanks()  # A user's head may make its weights on its first call.
+        if not options.get("trainable", True):
+            self.trainable = False  # Passes it on to the layers.
 
     def _call_on_blanks(self) -> Tensors:
         hidden, layers = self.encoder.config.hidden_size, self.encoder.config.num_hidden_layers
@@ -45,7 +55,7 @@ class TaskNetwork(ModelWithLoss):
             encoded = self.encoder.encode(inputs, hidden_states=True, training=False)
             mixed = self.layer_mix(encoded["hidden_states"])
             # A frozen [CLS] was never taught to sum a text up, so the mean stands in for it.
-            encoded["pooled_output"] = heads.pool(mixed, inputs["padding_mask"], "mean")
+            encoded["pooled_output"] = pool(mixed, inputs["padding_mask"], "mean")
             encoded["sequence_output"] = mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
         else:
             if self.task.reads == "first":
@@ -54,7 +64,8 @@ class TaskNetwork(ModelWithLoss):
         return self._call_head(encoded, inputs["padding_mask"], training)
 
     def _call_head(self, encoded: Tensors, padding_mask: tf.Tensor, training: bool) -> Tensors:
-        table = tf.convert_to_tensor(self.encoder.embeddings.tokens.embeddings)
+        table = parts.table_of(self.encoder.embeddings.tokens)
+        encoded = {name: tf.identity(values) for name, values in encoded.items()}  # A head need not know Keras's masks.
         outputs = self.head(encoded | {"padding_mask": padding_mask, "token_table": table}, training=training)
         outputs = outputs if isinstance(outputs, dict) else {"logits": outputs}
         return {name: tf.cast(values, tf.float32) for name, values in outputs.items()}
@@ -77,7 +88,22 @@ class TaskNetwork(ModelWithLoss):
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         features = packing.as_features(inputs)
-        return self.task.loss(self(network_inputs(features), training=training), features, targets)
+        if self.task.reads == "first" and not self.jit_compile:  # Only XLA needs the dataset's rounded lengths.
+            columns = tf.range(tf.shape(features["padding_mask"])[1]) + 1
+            length = tf.reduce_max(tf.where(tf.cast(features["padding_mask"], tf.bool), columns, 1))
+            features |= {name: features[name][:, :length] for name in packing.ENCODER_INPUTS}
+        outputs = self(network_inputs(features), training=training)
+        measures = self.task.loss(outputs, features, targets)
+        return self.users.apply(
+            measures, lambda: {"logits": self.task.compare(outputs, features, targets)}, targets, training
+        )
+
+    def targets_from(self, labels: Any, inputs: Tensors) -> Tensors:
+        if labels is None:
+            return super().targets_from(labels, inputs)
+        if not isinstance(labels, dict) or labels.keys() == {"logits"}:
+            labels = self.task.targets_from(labels["logits"] if isinstance(labels, dict) else labels, inputs)
+        return {"weight": tf.ones(tf.shape(inputs["token_ids"])[:1])} | labels
 
     def own_layers(self) -> dict[str, keras.Layer]:
         """What the task adds to the encoder, by the names under which it is stored."""
@@ -88,16 +114,40 @@ class TaskNetwork(ModelWithLoss):
         }
         return {name: layer for name, layer in layers.items() if layer is not None}
 
+    def checkpoint(self, vocabulary: Vocabulary) -> Checkpoint:
+        task, named = self.task, weights.dump(self.encoder.stored_layers() | self.own_layers())
+        return Checkpoint(
+            "this model", self.encoder.config, vocabulary, named, task.name, task.settings(), task.describe_head()
+        )
+
     def get_config(self) -> dict[str, Any]:
         described = {"encoder": self.encoder.get_config(), "task": self.task.name, "settings": self.task.settings()}
-        return described | {"name": self.name}
+        return described | {"vocabulary": self.vocabulary and self.vocabulary.to_json()} | layer_state.config_of(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "TaskNetwork":
         name = config["task"]
         task = task_class(name if name in TASKS else keras.saving.get_registered_object(name, custom_objects) or name)
-        return cls(BertEncoder.from_config(config["encoder"]), task(**config["settings"]), name=config["name"])
+        make = functools.partial(cls, BertEncoder.from_config(config["encoder"]), task(**config["settings"]))
+        network = layer_state.rebuild(make, {key: config[key] for key in layer_state.KEYS if key in config})
+        network.vocabulary = Vocabulary.from_json(config["vocabulary"]) if config.get("vocabulary") else None
+        return network
 
 
 def network_inputs(features: Tensors) -> Tensors:
     return {name: features[name] for name in (*packing.ENCODER_INPUTS, "positions") if name in features}
+
+
+class NetworkTrainer(ModelWithLoss):
+    """Trains a task's network with another loss than the task's, as distillation does."""
+
+    def __init__(self, network: TaskNetwork, measures: tuple[str, ...]) -> None:
+        super().__init__(dict.fromkeys(measures, "weight"), dtype=network.dtype_policy)
+        self.network, self.built = network, True
+
+    def save(self, *arguments: Any, **keywords: Any) -> None:
+        """For `ModelCheckpoint`: what is worth saving is the network."""
+        self.network.save(*arguments, **keywords)
+
+    def save_weights(self, *arguments: Any, **keywords: Any) -> None:
+        self.network.save_weights(*arguments, **keywords)

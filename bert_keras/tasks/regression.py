@@ -17,6 +17,7 @@ from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import Predict, Tensors
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
+from bert_keras.training.compiled import Compared
 
 
 class _RegressionDistiller(SequenceDistiller):
@@ -54,8 +55,14 @@ class Regression(SequenceTask):
     def head(self, config: BertConfig) -> keras.Layer:
         return LinearHead(config, 1)
 
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        return Compared(targets["label"][:, None], self.per_example(outputs["logits"], features), tf.identity)
+
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         return {"loss": tf.square(self.decode(outputs, features)["value"] - targets["label"])}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        return {"label": tf.reshape(tf.cast(labels, tf.float32), tf.shape(labels)[:1])}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         return {"value": tf.reshape(self.per_example(outputs["logits"], features), [-1])}

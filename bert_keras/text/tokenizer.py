@@ -1,18 +1,21 @@
 """Text to token ids, with offsets into the caller's own string."""
 
+import contextvars
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Unpack, overload
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import InputError, check_instance, check_range
-from bert_keras.system.storage import PathLike
-from bert_keras.text import characters, flat, packing, trie, unicode
+from bert_keras.settings.options import KerasOptions
+from bert_keras.system.storage import PathLike, check_format_version
+from bert_keras.text import characters, flat, list_inputs, packing, trie, unicode
 from bert_keras.text.byte_bpe import ByteBpe
 from bert_keras.text.packing import Tokens
 from bert_keras.text.sentencepiece import SentencePiece
@@ -29,6 +32,7 @@ Texts = str | bytes | Iterable[str | bytes]  # Or a string tensor.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LITERAL = END + 1  # A literal token travels through normalization as the code point _LITERAL + its id.
 _LONGEST_TEXT = 2**24
+FORMAT_VERSION = 1  # Of the tokenizer's entry in a .keras file.
 
 
 class _Traced(NamedTuple):
@@ -39,31 +43,52 @@ class _Traced(NamedTuple):
     lasts: tf.Tensor
 
 
-class Tokenizer:
-    """A model's tokenizer, made of TensorFlow ops: it runs eagerly, in `tf.data` and inside a SavedModel.
+# An export sets this while it traces a model, to decode the strings in its own way and to learn what was cut.
+row_maker: contextvars.ContextVar[Callable[["Tokenizer", list[tf.Tensor], int, bool], packing.Features]]
+row_maker = contextvars.ContextVar("row_maker")
+
+
+@keras.saving.register_keras_serializable("bert_keras")
+class Tokenizer(keras.Layer):
+    """A model's tokenizer, as a Keras layer of TensorFlow ops. It runs eagerly, in `tf.data` and in a model.
+
+    A model that holds it takes lists of strings in `fit` and `predict`, and saves the vocabulary in its .keras file.
 
     Args:
         vocabulary: The tokens and the rules for splitting. `from_pretrained` reads them.
         splitter: Replaces the algorithm that the vocabulary names.
+        **options: Keras's `name`, `trainable` and `dtype`.
 
     Example:
         print(bk.Tokenizer.from_pretrained(TINY).vocab_size)
     """
 
-    def __init__(self, vocabulary: Vocabulary, splitter: Splitter | None = None) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, splitter: Splitter | None = None, **options: Unpack[KerasOptions]
+    ) -> None:
         check_instance("The vocabulary", vocabulary, Vocabulary, "For a name or a path, use Tokenizer.from_pretrained.")
-        self.vocabulary = vocabulary
+        super().__init__(**options)
+        self.vocabulary, self.supports_jit, self.built = vocabulary, False, True
         self.splitter: Splitter = splitter or _SPLITTERS[vocabulary.algorithm](vocabulary)
         self._normalizer = _normalizer_of(vocabulary)
         self._added = trie.Trie(self._spellings_of_added()) if vocabulary.added else None
 
     @classmethod
-    def from_pretrained(cls, model: PathLike, lowercase: bool | None = None) -> "Tokenizer":
+    def from_pretrained(
+        cls,
+        model: PathLike,
+        lowercase: bool | None = None,
+        *,
+        add_tokens: Sequence[str] = (),
+        **options: Unpack[KerasOptions],
+    ) -> "Tokenizer":
         """A model's own tokenizer. Its weights are not downloaded.
 
         Args:
             model: A hub name, a model folder or a vocab.txt.
             lowercase: Overrules the model's casing.
+            add_tokens: Words that become one token each, wherever they occur. Give the encoder the same list.
+            **options: As for the constructor.
 
         Returns:
             The tokenizer.
@@ -71,38 +96,90 @@ class Tokenizer:
         Example:
             tokenizer = bk.Tokenizer.from_pretrained(TINY)
         """
-        return cls(formats.read_vocabulary(model, lowercase))
+        return cls(formats.read_vocabulary(model, lowercase).with_added(add_tokens), **options)
 
     @property
     def vocab_size(self) -> int:
         return len(self.vocabulary.tokens)
 
     def __call__(
-        self, text: Texts, text_pair: Texts | None = None, max_length: int = 128, pad: bool = False
+        self,
+        text: Texts,
+        text_pair: Texts | None = None,
+        max_length: int = 128,
+        pad: bool = False,
+        *,
+        offsets: bool = False,
     ) -> dict[str, tf.Tensor]:
         """Makes the encoder's inputs.
 
         Args:
-            text: A text, or a batch of them as a list, an array or a string tensor.
+            text: A text, or a batch of them as a list, an array, a string tensor or a `keras.Input`.
             text_pair: A second text for each.
             max_length: What does not fit is cut by BERT's rule. `tokenize` tells how long a text is.
             pad: Make every row `max_length` wide, and not as wide as the longest.
+            offsets: Also give `token_start` and `token_end`: the characters of each token in the last text.
 
         Returns:
-            `token_ids`, `segment_ids` and `padding_mask`, each int32[batch, length].
+            `token_ids`, `segment_ids` and `padding_mask`, each int32[batch, length]. One string inside a graph, as in
+            `dataset.map`, gives [max_length], which `batch` can stack.
 
         Example:
             inputs = bk.Tokenizer.from_pretrained(TINY)(["Who left?"], ["Ada left."], max_length=16, pad=True)
         """
         check_range("max_length", max_length, 5)
-        sides = [to_strings(text), *([] if text_pair is None else [to_strings(text_pair)])]
-        if not sides[0].shape.is_compatible_with(sides[-1].shape):
+        sides: list[Any] = [
+            side if keras.backend.is_keras_tensor(side) or tf.is_tensor(side) else to_strings(side)
+            for side in (text, text_pair)[: 1 + (text_pair is not None)]
+        ]
+        for side in sides:
+            is_known = keras.backend.is_keras_tensor(side) or side.shape.rank is not None
+            if side.dtype != "string" or (is_known and tuple(side.shape)[1:] not in ((), (1,))):
+                raise InputError(
+                    f"The tokenizer got {keras.backend.standardize_dtype(side.dtype)} of the shape {side.shape}. "
+                    'Give it one string for each example, as from keras.Input((), dtype="string").'
+                )
+        if all(map(tf.is_tensor, sides)) and len({side.shape.num_elements() for side in sides} - {None}) > 1:
             raise InputError(
-                f"There are {sides[0].shape[0]} texts and {sides[-1].shape[0]} second texts. Give each text one."
+                f"There are {sides[0].shape.num_elements()} texts and {sides[-1].shape.num_elements()} second "
+                f"texts. Give each text one."
             )
-        texts = [self.split(unicode.decode_strings(side)) for side in sides]
-        rows = packing.truncate(self.vocabulary, texts, max_length)
-        return packing.encoder_inputs(rows, max_length if pad else None, self.vocabulary)
+        if keras.backend.is_keras_tensor(sides[0]):
+            list_inputs.enable(Tokenizer, to_strings)
+        return super().__call__(*sides, max_length=max_length, pad=pad, offsets=offsets)
+
+    def call(
+        self, text: tf.Tensor, text_pair: tf.Tensor | None = None, *, max_length: int, pad: bool, offsets: bool
+    ) -> packing.Features:
+        sides = [text] if text_pair is None else [text, text_pair]
+        is_one_example = text.shape.rank == 0 and not tf.executing_eagerly()
+        rows = row_maker.get(_rows)(self, sides, max_length, pad or is_one_example)
+        names = (*packing.ENCODER_INPUTS, *(("token_start", "token_end") if offsets else ()))
+        return {name: rows[name][0] if is_one_example else rows[name] for name in names}
+
+    def rows(self, texts: Sequence[Text], max_length: int, pad: bool, read_masks: bool = False) -> packing.Features:
+        """The encoder's inputs, each token's offsets in the last text, and whether each example was `truncated`."""
+        tokens = [self.split(text, read_masks) for text in texts]
+        features = packing.truncate(self.vocabulary, tokens, max_length)
+        rows = packing.encoder_inputs(features, max_length if pad else None, self.vocabulary)
+        for name, offsets in (("token_start", tokens[-1].starts), ("token_end", tokens[-1].ends)):
+            by_column = tf.where(features["sources"] >= 0, flat.take(offsets, features["sources"]), 0)
+            rows[name] = packing.to_width(by_column, max_length) if pad else by_column
+        return rows | {"truncated": features["truncated"]}
+
+    def compute_output_spec(
+        self, text: Any, text_pair: Any = None, *, max_length: int, pad: bool, offsets: bool
+    ) -> Any:
+        names = (*packing.ENCODER_INPUTS, *(("token_start", "token_end") if offsets else ()))
+        return {name: keras.KerasTensor((text.shape[0], max_length if pad else None), "int32") for name in names}
+
+    def get_config(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "name": self.name, "vocabulary": self.vocabulary.to_json()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Tokenizer":
+        check_format_version("The tokenizer in this .keras file", config, FORMAT_VERSION)
+        return cls(Vocabulary.from_json(config["vocabulary"]), name=config["name"])
 
     @overload
     def tokenize(self, texts: str | bytes) -> dict[str, list[Any]]: ...  # type: ignore[overload-overlap]
@@ -225,6 +302,10 @@ class Tokenizer:
                 texts = np.split(code_points.numpy(), np.flatnonzero(code_points.numpy() == END) + 1)[:-1]
             spellings = tuple("".join(map(chr, text[:-1])) for text in texts)
         return {s: self.vocabulary.ids[token] for s, token in zip(spellings, added, strict=True) if s}
+
+
+def _rows(tokenizer: Tokenizer, sides: list[tf.Tensor], max_length: int, pad: bool) -> packing.Features:
+    return tokenizer.rows([unicode.decode_strings(to_strings(side)) for side in sides], max_length, pad)
 
 
 def to_strings(texts: Any) -> tf.Tensor:

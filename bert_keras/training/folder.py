@@ -15,6 +15,7 @@ from bert_keras.system import storage
 from bert_keras.training.tensorboard import TensorBoardWriter
 
 FORMAT_VERSION = 1
+_OFF_BY_DEFAULT = ("teacher", "lora_rank", "freeze_layers", "add_tokens")  # A run that lacks one did not use it.
 
 
 class RunFolder:
@@ -37,8 +38,8 @@ class RunFolder:
         if any(self.checkpoints.rglob("step-*")) or (self.path / native.MANIFEST).exists():
             stored = storage.read_json(marker)
             storage.check_format_version(marker, stored, FORMAT_VERSION)
-            # A setting that the stored run lacks was added by a later release, unless it is the teacher.
-            for name, before in ({"teacher": None} | stored["settings"]).items():
+            # A setting that the stored run lacks was added by a later release.
+            for name, before in (dict.fromkeys(_OFF_BY_DEFAULT) | stored["settings"]).items():
                 if settings.get(name) != before:
                     raise InputError(
                         f"{self.path} holds a run whose {name} was {quote(before)}, and now it is "
@@ -52,7 +53,7 @@ class RunFolder:
     def latest(self) -> Path | None:
         return max(self.checkpoints.glob("step-*"), default=None)
 
-    def save(self, step: int, variables: Sequence[keras.Variable], notes: dict[str, Any]) -> None:
+    def save(self, step: int, variables: Sequence[keras.Variable], notes: dict[str, Any], stopped_early: bool) -> None:
         """The new checkpoint is whole on disk before the one before it goes."""
         target = self.checkpoints / f"step-{step:09d}"
         if not self.is_chief or target.exists():
@@ -60,18 +61,21 @@ class RunFolder:
         with storage.staged(target) as aside:
             aside.mkdir()
             write_variables(aside / "variables.safetensors", variables)
-            storage.write_json(aside / "state.json", {"format_version": FORMAT_VERSION, "step": step, "notes": notes})
+            storage.write_json(
+                aside / "state.json",
+                {"format_version": FORMAT_VERSION, "step": step, "notes": notes, "stopped_early": stopped_early},
+            )
         for older in sorted(self.checkpoints.glob("step-*"))[:-1]:
             storage.remove(older)
 
-    def restore(self, variables: Sequence[keras.Variable]) -> tuple[int, dict[str, Any]]:
-        """The step and notes of the last checkpoint, having loaded its variables."""
+    def restore(self, variables: Sequence[keras.Variable]) -> tuple[int, dict[str, Any], bool]:
+        """Loads the last checkpoint. Returns its step, its notes, and whether a callback ended the run there."""
         if not (latest := self.latest()):
-            return 0, {}
+            return 0, {}, False
         state = storage.read_json(latest / "state.json")
         storage.check_format_version(latest, state, FORMAT_VERSION)
         read_variables(latest / "variables.safetensors", variables)
-        return state["step"], state["notes"]
+        return state["step"], state["notes"], state.get("stopped_early", False)
 
 
 @contextlib.contextmanager

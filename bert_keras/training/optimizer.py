@@ -1,13 +1,28 @@
 """BERT's optimizer: Adam with decoupled weight decay, a global-norm clip, and warm-up then linear decay."""
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import keras
 import tensorflow as tf
 
 from bert_keras.errors import InputError, check_range, listing
+from bert_keras.settings.validation import check_names
 from bert_keras.training.step import across_replicas
+
+_ONLY_IN_KERAS = ("clipnorm", "clipvalue", "use_ema", "gradient_accumulation_steps", "loss_scale_factor")
+
+
+class OptimizerOptions(TypedDict, total=False):
+    global_clipnorm: float | None
+    clipnorm: float
+    clipvalue: float
+    use_ema: bool
+    ema_momentum: float
+    ema_overwrite_frequency: int
+    gradient_accumulation_steps: int
+    loss_scale_factor: float
 
 
 def create_optimizer(
@@ -17,6 +32,7 @@ def create_optimizer(
     warmup: float = 0.1,
     weight_decay: float = 0.01,
     bias_correction: bool = True,
+    **options: Unpack[OptimizerOptions],
 ) -> keras.optimizers.Optimizer:
     """BERT's optimizer: Adam with weight decay, a clip of the gradients' global norm at 1, and a linear schedule.
 
@@ -26,6 +42,8 @@ def create_optimizer(
         warmup: The share of the steps over which the rate rises.
         weight_decay: It applies to kernels and tables, and not to biases and norms.
         bias_correction: Google's own optimizer has none. The published PyTorch scores have it.
+        **options: Those of any Keras optimizer, such as `use_ema`. With any but `global_clipnorm`, the result is
+            Keras's own `AdamW`, which is slower.
 
     Returns:
         A Keras optimizer.
@@ -38,7 +56,15 @@ def create_optimizer(
     check_range("warmup", warmup, 0, 1)
     check_range("weight_decay", weight_decay, 0)
     schedule = WarmupThenLinearDecay(learning_rate, steps, int(warmup * steps))
-    return BertAdamW(schedule, weight_decay=weight_decay, bias_correction=bias_correction)
+    check_names(options, OptimizerOptions)
+    if options.keys() <= {"global_clipnorm"}:
+        return BertAdamW(schedule, weight_decay=weight_decay, bias_correction=bias_correction, **options)
+    if not bias_correction:
+        raise InputError(f"{listing(options)} needs Keras's own AdamW, which always corrects its bias. Leave one out.")
+    clip = {} if options.keys() & {"clipnorm", "clipvalue"} else {"global_clipnorm": 1.0}
+    optimizer = keras.optimizers.AdamW(schedule, weight_decay=weight_decay, epsilon=1e-6, **{**clip, **options})
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    return optimizer
 
 
 @keras.saving.register_keras_serializable("bert_keras")
@@ -73,10 +99,20 @@ class BertAdamW(keras.optimizers.Optimizer):
         bias_correction: bool = True,
         weight_decay: float = 0.01,
         global_clipnorm: float | None = 1.0,
+        not_decayed: Sequence[str] = (),
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, weight_decay=weight_decay, global_clipnorm=global_clipnorm, **options)
         self.beta_1, self.beta_2, self.epsilon, self.bias_correction = (beta_1, beta_2, epsilon, bias_correction)
+        self.not_decayed = tuple(not_decayed)
+
+    def exclude_from_weight_decay(
+        self, var_list: Sequence[keras.Variable] | None = None, var_names: Sequence[str] | None = None
+    ) -> None:
+        """As in Keras. A name is a pattern that is searched for in a weight's path."""
+        if self.built:
+            raise InputError("The optimizer is built already. Call exclude_from_weight_decay before training.")
+        self.not_decayed = (*(var_names or ()), *(f"^{re.escape(variable.path)}$" for variable in var_list or ()))
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -87,6 +123,8 @@ class BertAdamW(keras.optimizers.Optimizer):
         self.gradient_norm = self.add_variable((), name="gradient_norm", aggregation="only_first_replica")
 
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable] | None = None) -> None:
+        if unused := [name for name in _ONLY_IN_KERAS if getattr(self, name)]:
+            raise InputError(f"{unused[0]} was set after the optimizer was made. Pass it to create_optimizer instead.")
         if not self.built:
             self.build(trainable_variables or [])
         pairs = zip(grads, self.targets if trainable_variables is None else trainable_variables, strict=True)
@@ -111,15 +149,20 @@ class BertAdamW(keras.optimizers.Optimizer):
             weight, mean, square = (
                 v.value.handle for v in (variable, self.means[slots[id(variable)]], self.squares[slots[id(variable)]])
             )
-            if self.weight_decay and len(variable.shape) > 1:
+            is_decayed = len(variable.shape) > 1 and not any(re.search(p, variable.path) for p in self.not_decayed)
+            if self.weight_decay and is_decayed:
                 tf.raw_ops.AssignSubVariableOp(resource=weight, value=variable.value * (rate * self.weight_decay))
             tf.raw_ops.ResourceApplyAdam(
                 var=weight, m=mean, v=square, beta1_power=powers[0], beta2_power=powers[1], lr=rate,
                 beta1=self.beta_1, beta2=self.beta_2, epsilon=epsilon, grad=gradient * scale,
             )  # fmt: skip
+            if variable.constraint is not None:
+                tf.raw_ops.AssignVariableOp(
+                    resource=weight, value=variable.constraint(tf.convert_to_tensor(variable.value))
+                )
         self.gradient_norm.assign(norm)
         self.iterations.assign_add(1)
 
     def get_config(self) -> dict[str, Any]:
-        own = ("beta_1", "beta_2", "epsilon", "bias_correction")
+        own = ("beta_1", "beta_2", "epsilon", "bias_correction", "not_decayed")
         return super().get_config() | {name: getattr(self, name) for name in own}

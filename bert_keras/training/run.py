@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
+
+from bert_keras.errors import check_instance
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 from bert_keras.training import folder as run_folder
@@ -25,11 +28,12 @@ class Stage:
     rate: float
     name: str = ""  # Of its subfolders, for a stage after the first.
     validate_every: int
-    # From the step. If it returns a dict, that holds a "score", and is stored with the checkpoints.
-    validate: Callable[[int, TensorBoardWriter], dict[str, Any] | None] = lambda step, tensorboard: None
+    validate: Callable[[int, TensorBoardWriter], dict[str, float]] = lambda step, tensorboard: {}  # Gives scores.
+    main_metric: str | None = None  # The score by which a validation is kept. Higher is better.
+    state: Callable[[], dict[str, Any]] = dict  # What is stored with a kept validation, such as tuned thresholds.
     validates_first: bool = False  # Also before the first step.
     keeps_best: bool = False  # End with the weights that scored best, and not with the last.
-    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # Afterwards, the kept weights' validation and step.
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # Afterwards: its "score", "step" and `state`.
 
 
 class Job(abc.ABC):
@@ -51,38 +55,42 @@ class Job(abc.ABC):
     def save(self, folder: Path) -> None: ...
 
 
-def run(job: Job, output: storage.PathLike | None) -> None:
+def run(job: Job, output: storage.PathLike | None, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
+    for callback in callbacks or ():
+        check_instance("A callback", callback, keras.callbacks.Callback, "Pass a list of Keras callbacks.")
     with run_folder.opened(output, job.is_chief) as folder:
         identity = job.settings.identity() | job.prepare()
         folder.claim(identity)
-        for stage in job.stages(folder):
+        for number, stage in enumerate(job.stages(folder)):
             trainer = Trainer(stage.model, job.settings, stage.phases, folder.stage(stage.name), stage.rate)
             trainer.tensorboard.hyperparameters(identity)
-            _fit(trainer, stage)
+            _fit(trainer, stage, () if number else callbacks or ())  # A later stage has other losses and no scores.
         if output is not None and job.is_chief:
             job.save(folder.path)
             log.info("To see the run: tensorboard --logdir %s", folder.logs)
 
 
-def _fit(trainer: Trainer, stage: Stage) -> None:
+def _fit(trainer: Trainer, stage: Stage, callbacks: Sequence[keras.callbacks.Callback]) -> None:
     folder, weights = trainer.folder, stage.model.weights
     stage.kept = kept = trainer.notes
 
     def best_file() -> Path:
         return folder.checkpoints / f"best-{kept['step']:09d}.safetensors"
 
-    def validate(step: int) -> None:
-        result = stage.validate(step, trainer.tensorboard) if folder.is_chief else None
-        if result and not (stage.keeps_best and result["score"] < kept.get("score", -math.inf)):
-            kept.update(result, step=step)
+    def validate(step: int) -> dict[str, float]:
+        scores = stage.validate(step, trainer.tensorboard) if folder.is_chief else {}
+        score = scores.get(stage.main_metric or "")
+        if score is not None and not (stage.keeps_best and score < kept.get("score", -math.inf)):
+            kept.update(stage.state(), score=score, step=step)
             if stage.keeps_best and step < trainer.steps:
                 with storage.staged(best_file()) as aside:
                     run_folder.write_variables(aside, weights)
+        return scores
 
     if stage.validates_first and not trainer.step:
         validate(0)
-    trainer.run(validate, stage.validate_every)
-    if kept and folder.is_chief:
+    trainer.run(validate, stage.validate_every, callbacks)
+    if kept and stage.keeps_best and folder.is_chief:
         if kept["step"] < trainer.steps:
             run_folder.read_variables(best_file(), weights)
         for other in set(folder.checkpoints.glob("best-*")) - {best_file()}:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -11,8 +12,13 @@ import keras
 import tensorflow as tf
 
 from bert_keras import official_configs
+from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.modeling import layer_state, resizing
+from bert_keras.modeling.encoder import BertEncoder
+from bert_keras.modeling.parts import dtype_policy
 from bert_keras.settings.validation import check_types, take
+from bert_keras.system.reporting import log
 
 _POLICIES = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _STRATEGIES = ("default", "mirrored", "multi_worker")
@@ -27,6 +33,10 @@ class RunSettings:
     bias_correction: bool = True
     seed: int = 0
     precision: str = "float32"
+    lora_rank: int | None = None
+    freeze_layers: int | None = None
+    add_tokens: tuple[str, ...] | None = None
+    max_position_embeddings: int | None = None
     # The rest may change when a run is resumed.
     accumulation_steps: int = 1
     strategy: str = "default"
@@ -65,6 +75,32 @@ class RunSettings:
         free = ("accumulation_steps", "strategy", "checkpoint_every", "profile")
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in free}
 
+    def resize(self, checkpoint: Checkpoint) -> Checkpoint:
+        changes = {"max_position_embeddings": self.max_position_embeddings} if self.max_position_embeddings else {}
+        return resizing.adapt(checkpoint, self.add_tokens, **changes)
+
+    def freeze(self, encoder: BertEncoder) -> None:
+        """Call this where the layers are made: LoRA adds weights."""
+        if self.lora_rank is None and self.freeze_layers is None:
+            return
+        if not encoder.trainable:
+            raise InputError("layer_mix freezes the whole encoder. Leave it out, or lora_rank and freeze_layers.")
+        if self.lora_rank is not None:
+            encoder.enable_lora(self.lora_rank)
+        if self.freeze_layers is not None:
+            most = 0 if encoder.config.share_layers else encoder.config.num_hidden_layers
+            check_range("For this model, freeze_layers", self.freeze_layers, 0, most)
+            for layer in (encoder.embeddings, *encoder.blocks[: self.freeze_layers]):
+                layer.trainable = False
+        # New rows have to be learned.
+        grown = {"tokens": self.add_tokens, "positions": self.max_position_embeddings}
+        if any(grown.values()):
+            encoder.embeddings.trainable = True
+            for name, layer in layer_state.children(encoder.embeddings):
+                layer.trainable = bool(grown.get(name))
+        trained = sum(math.prod(weight.shape) for weight in encoder.trainable_weights)
+        log.info("Training %s of the encoder's %s weights.", f"{trained:,}", f"{encoder.count_params():,}")
+
     def make_strategy(self) -> tf.distribute.Strategy:
         """Call this before any other TensorFlow work: workers can only find each other at the start."""
         if self.strategy == "mirrored":
@@ -80,16 +116,6 @@ class RunSettings:
         keras.utils.set_random_seed(self.seed)
         with dtype_policy(_POLICIES[self.precision]), strategy.scope():
             yield
-
-
-@contextlib.contextmanager
-def dtype_policy(name: str) -> Iterator[None]:
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(name)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(before)
 
 
 def has_accelerator() -> bool:

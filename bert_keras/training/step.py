@@ -3,10 +3,12 @@
 from typing import Any, TypedDict, Unpack
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from bert_keras.errors import check_range
-from bert_keras.system.reporting import log
+from bert_keras.errors import InputError, check_range
+from bert_keras.settings.validation import check_names
+from bert_keras.training import compiled
 
 Tensors = dict[str, tf.Tensor]
 
@@ -29,8 +31,13 @@ class ModelWithLoss(keras.Model):
     targets, and those whose names end in "loss" are summed and minimized.
     """
 
-    def __init__(self, weight_keys: dict[str, str], **options: Any) -> None:
+    def __init__(
+        self, weight_keys: dict[str, str], loss_of_output: dict[str, str] | None = None, **options: Any
+    ) -> None:
+        """`loss_of_output` names the outputs for which a user may give a loss, with the measure that it replaces."""
         super().__init__(**options)
+        self._outputs_compared = {name: (loss, weight_keys[loss]) for name, loss in (loss_of_output or {}).items()}
+        self.users = compiled.Compiled(self._outputs_compared, {}, [])
         self.weight_keys = dict(weight_keys)
         self.accumulation_steps = 1
         self.means = [keras.metrics.Mean(name=name) for name in weight_keys]
@@ -46,7 +53,10 @@ class ModelWithLoss(keras.Model):
         accumulation_steps: int = 1,
         **options: Unpack[CompileOptions],
     ) -> None:
-        """As `keras.Model.compile`, but the model has its own losses.
+        """As `keras.Model.compile`, but a loss is optional, since the model has its own.
+
+        A `loss` of yours replaces that. It and your `metrics` get the logits, or probabilities if they are Keras's
+        own and do not say `from_logits=True`. Give a pretrainer's as dicts by output, such as `{"nsp_logits": ...}`.
 
         Args:
             optimizer: Any Keras optimizer.
@@ -57,17 +67,18 @@ class ModelWithLoss(keras.Model):
             bk.BertPretrainer.from_pretrained(TINY).compile(bk.create_optimizer(1e-4, 100), accumulation_steps=4)
         """
         check_range("accumulation_steps", accumulation_steps, 1)
-        if any([options.pop("loss", None), options.pop("metrics", None), options.pop("weighted_metrics", None)]):
-            log.warning("%s has its own loss and metrics, so those given to compile() are not used.", self.name)
+        check_names(options, CompileOptions)
         self.accumulation_steps = accumulation_steps
-        super().compile(optimizer=optimizer, **options)
+        self.users = compiled.Compiled(self._outputs_compared, options, list(self.weight_keys))
+        super().compile(optimizer=optimizer, **{k: v for k, v in options.items() if k not in compiled.OPTIONS})
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
             return {}
         # Under float16, the optimizer that has the state is Keras's wrapper around the one that was given.
         optimizer = keras.saving.serialize_keras_object(self.optimizer)
-        return super().get_compile_config() | {"optimizer": optimizer, "accumulation_steps": self.accumulation_steps}
+        own = {"optimizer": optimizer, "accumulation_steps": self.accumulation_steps}
+        return super().get_compile_config() | own | keras.saving.serialize_keras_object(self.users.options)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Without this, Keras leaves the optimizer and its state out of a model that has its own `compile`."""
@@ -78,7 +89,7 @@ class ModelWithLoss(keras.Model):
     @property
     def metrics(self) -> list[keras.Metric]:
         """The loss comes first, as Keras's `evaluate` has it."""
-        return [_TotalLoss(self.means), *(mean for mean in self.means if mean.name != "loss")]
+        return [_TotalLoss(self.means), *(mean for mean in self.means if mean.name != "loss"), *self.users.all_metrics]
 
     @property
     def distribute_strategy(self) -> Any:
@@ -88,10 +99,43 @@ class ModelWithLoss(keras.Model):
         )
 
     def train_step(self, data: tuple[Tensors, ...]) -> Tensors:
-        return self._report(self.learn(*data[:2]))
+        return self._report(self.learn(*self._unpack(data)))
 
     def test_step(self, data: tuple[Tensors, ...]) -> Tensors:
-        return self._report(self.assess(*data[:2]))
+        return self._report(self.assess(*self._unpack(data)))
+
+    def fit(self, *arguments: Any, class_weight: dict[int, float] | None = None, **keywords: Any) -> Any:
+        """Keras refuses `class_weight` where targets are a dict or there is one for each word, so it is applied
+        here.
+        """
+        if class_weight is None:
+            return super().fit(*arguments, **keywords)
+        for label, weight in class_weight.items():
+            check_range("A class in class_weight", label, 0, 2**20)
+            check_range(f"The weight of the class {label}", weight, 0)
+        self.users.class_weights = np.array([class_weight.get(n, 1) for n in range(max(class_weight) + 1)], np.float32)
+        try:
+            self.make_train_function(force=True)
+            return super().fit(*arguments, **keywords)
+        finally:
+            self.users.class_weights = self.train_function = None
+
+    def targets_from(self, labels: Any, inputs: Tensors) -> Tensors:
+        """The targets for what a user passes as `y`."""
+        if not isinstance(labels, dict) or not labels.keys() >= set(self.weight_keys.values()):
+            raise InputError(
+                f"{self.name} takes its targets as a dict, as its own dataset makes them. Use that dataset."
+            )
+        return labels
+
+    def _unpack(self, data: Any) -> tuple[Tensors, Tensors]:
+        inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        targets = dict(self.targets_from(labels, inputs))
+        if sample_weight is not None:
+            if not tf.is_tensor(sample_weight) or sample_weight.shape[1:].num_elements() != 1:
+                raise InputError("The sample weights must be one number for each example. Pass an array [batch].")
+            targets["sample_weight"] = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
+        return inputs, targets
 
     def learn(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
         """One update. Returns each measure's mean over the global batch, and its weight."""
@@ -116,10 +160,12 @@ class ModelWithLoss(keras.Model):
 
     def _shares(self, inputs: Tensors, targets: Tensors, totals: Tensors, training: bool) -> Tensors:
         """What these rows add to each mean. Shares of replicas and of accumulation steps simply sum."""
-        return {
-            name: tf.math.divide_no_nan(tf.reduce_sum(values * targets[self.weight_keys[name]]), totals[name])
-            for name, values in self.measure(inputs, targets, training).items()
-        }
+        shares = {}
+        for name, values in self.measure(inputs, targets, training).items():
+            if name.endswith("loss") and "sample_weight" in targets:  # As in Keras, these do not change the divisor.
+                values *= compiled.along_batch(targets["sample_weight"], values)
+            shares[name] = tf.math.divide_no_nan(tf.reduce_sum(values * targets[self.weight_keys[name]]), totals[name])
+        return shares
 
     def _gradients(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
         with tf.GradientTape() as tape:
@@ -148,7 +194,7 @@ class ModelWithLoss(keras.Model):
     def _report(self, measures: dict[str, tuple[tf.Tensor, tf.Tensor]]) -> Tensors:
         for mean in self.means:
             mean.update_state(*measures[mean.name])
-        return {metric.name: metric.result() for metric in self.metrics}
+        return self.get_metrics_result()
 
 
 class _TotalLoss(keras.Metric):

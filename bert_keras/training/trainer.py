@@ -3,15 +3,17 @@
 A batch is a function of its step number, so a resumed run needs no data position and replays nothing.
 """
 
+import collections
 import contextlib
 import itertools
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -57,8 +59,9 @@ class Trainer:
         # Weights, then the random state of dropout, then the optimizer's. Metrics carry nothing over.
         random_state = [v for v in model.variables if v.name == "seed_generator_state"]
         self._state = [*model.weights, *random_state, *model.optimizer.variables]
-        self.step, self.notes = folder.restore(self._state)  # `notes` is the caller's, and is saved too.
-        if self.step == self.steps:
+        # `notes` is the caller's, and is saved too.
+        self.step, self.notes, self._stopped_early = folder.restore(self._state)
+        if self.step == self.steps or self._stopped_early:
             log.info(
                 "%s has already had all its %d steps. To train anew, choose a new output folder.",
                 folder.path,
@@ -67,33 +70,61 @@ class Trainer:
         elif self.step:
             log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
 
-    def run(self, validate: Callable[[int], None], validate_every: int) -> None:
-        """Trains to the last step. `validate` is called every `validate_every` steps, and after the last."""
-        log_every = min(max(self.steps // 100, 1), 50)
+    def run(
+        self,
+        validate: Callable[[int], dict[str, float]],
+        validate_every: int,
+        callbacks: Sequence[keras.callbacks.Callback],
+    ) -> None:
+        """Trains to the last step. To Keras's callbacks, the steps between two validations are an epoch."""
+        if self.step == self.steps or self._stopped_early:
+            return
+        epochs, log_every = math.ceil(self.steps / validate_every), min(max(self.steps // 100, 1), 50)
+        hooks = keras.callbacks.CallbackList(
+            list(callbacks), model=self.model, epochs=epochs, steps=validate_every, verbose=0
+        )
         window: list[dict[str, float]] = []
+        means: dict[str, float] = collections.defaultdict(float)  # Over this epoch so far.
+        self.model.stop_training = False
+        hooks.on_train_begin()
         with (
             _noting_signals() as signals,
             progress("Training", total=self.steps, initial=self.step, unit="step") as bar,
         ):
-            for measures in self._steps(signals):
+            steps = self._steps(signals)
+            while self.step < self.steps and not self._stopped_early:
+                epoch, batch = divmod(self.step, validate_every)
+                if not means:
+                    first_batch = batch
+                    hooks.on_epoch_begin(epoch)
+                hooks.on_train_batch_begin(batch)
+                window.append(measures := next(steps))
                 self.step += 1
-                self._check_finite(total_loss(measures))
-                window.append(measures)
+                self._check_finite(loss := total_loss(measures))
                 bar.update()
-                is_last, stop = self.step == self.steps, int(measures["signal"])
+                for name, value in ({name: measures[name] for name in self.model.weight_keys} | {"loss": loss}).items():
+                    means[name] += (value - means[name]) / (batch + 1 - first_batch)
+                hooks.on_train_batch_end(batch, logs := dict(means))
+                is_last, stop = self.step == self.steps or self.model.stop_training, int(measures["signal"])
                 if self.step % log_every == 0 or is_last:
                     bar.set_postfix(loss=f"{self._log(window):.3f}", refresh=False)
                     window.clear()
                 if self.step % validate_every == 0 or is_last:
-                    validate(self.step)
+                    logs |= {f"val_{name}": score for name, score in validate(self.step).items()}
+                    hooks.on_epoch_end(epoch, logs)
+                    means.clear()
+                if is_last := is_last or self.model.stop_training:
+                    self._stopped_early = self.step < self.steps
+                    hooks.on_train_end(logs)  # Before saving, since a callback may put its best weights back.
                 if self.step % self.settings.checkpoint_every == 0 or is_last or stop:
                     self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.model.weights))
-                    self.folder.save(self.step, self._state, self.notes)
+                    self.folder.save(self.step, self._state, self.notes, self._stopped_early)
                 if stop and not is_last:
                     log.info("Stopped, and saved step %d in %s. The same command resumes.", self.step, self.folder.path)
                     raise Stopped(signals[0] if signals else signal.SIGTERM)
+            steps.close()
 
-    def _steps(self, signals: list[int]) -> Iterator[dict[str, float]]:
+    def _steps(self, signals: list[int]) -> Generator[dict[str, float], None, None]:
         first = self.step
         profiler = contextlib.ExitStack()
         with profiler:

@@ -284,3 +284,40 @@ def test_a_field_is_found_under_its_own_name_too(tmp_path):
     column = bk.Column("stars", ("rating",), "number")
     for header in ("rating", "stars"):
         assert list(example_files.read(written(tmp_path, f"id,{header}\n7,3\n"), [column], True, {})) == [{"stars": 3}]
+
+
+ENGLISH = [(f"the parcel number {n} came late and wet", "bad") for n in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "encoding"),
+    [
+        ([*ENGLISH, ("物流很慢，包装也破了", "bad")], "gb18030"),
+        ([*ENGLISH, ("物流很慢，包裝也破了", "bad")], "big5"),
+        ([*ENGLISH, ("it’s worth £5 at the café", "good")], "cp1252"),
+        ([("a" * (2**18 - 12) + "’s a café", "good")], "utf-8"),
+        ([*ENGLISH, *[("\x1b[31mred\x1b[0m", "bad")] * 20], "utf-8"),
+        ([("Przesyłka dotarła szybko i była dobrze zapakowana", "good")], "cp1250"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_few_rows_show_the_encoding(tmp_path, rows, encoding):
+    assert [example["text"] for example in read(written(tmp_path, table(rows).encode(encoding)))] == [
+        t for t, _ in rows
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", "good, I think\nvery bad\nnot so bad\n", ["good, I think", "very bad", "not so bad"]),
+        ("a.csv", "Good, really good\t0\nBad, really bad\t1\n", ["Good, really good", "Bad, really bad"]),
+        ("a.csv", "Gut, wirklich gut;0\nSchlecht, sehr schlecht;1\n", ["Gut, wirklich gut", "Schlecht, sehr schlecht"]),
+        ("a.csv", "Reviews, 2024\ntext;label\na b;0\n", ["a b"]),
+        ("from_jsonl.json", '{"version": 1, "data": [{"text": "a"}]}', ["a"]),
+        ("a.JSONL", '{"text": "a", "data": []}', ["a"]),
+        ("a.jsonl", '\n[{"text": "a"},\n{"text": "b"}]', ["a", "b"]),
+    ],
+)
+def test_files_that_look_like_another_kind(tmp_path, name, content, texts):
+    assert [example["text"] for example in read(written(tmp_path, content, name), labelled=False)] == texts

@@ -4,11 +4,9 @@ import concurrent.futures
 import http.server
 import json
 import re
-import runpy
 import shutil
 import socket
 import subprocess
-import sys
 import threading
 import time
 
@@ -18,7 +16,18 @@ import pytest
 import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from support import CHINESE, EXAMPLES, ROOT, TINY, TOKENS, assert_close, from_hub, toy_pretrainer, toy_tokenizer
+from support import (
+    CHINESE,
+    EXAMPLES,
+    ROOT,
+    TINY,
+    TOKENS,
+    assert_close,
+    from_hub,
+    run_example,
+    toy_pretrainer,
+    toy_tokenizer,
+)
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import bert_keras as bk
@@ -44,14 +53,6 @@ def served(topics, tmp_path_factory):
 @pytest.fixture
 def small(toy):
     return bk.Pipeline.create("classification", toy, labels=["x", "y"])
-
-
-def run_example(name, *arguments):
-    before, sys.argv = sys.argv, [name, *map(str, arguments)]
-    try:
-        runpy.run_path(str(ROOT / "examples" / name))
-    finally:
-        sys.argv = before
 
 
 def assert_printed(capsys, predictions):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import os
+import runpy
 import string
 import subprocess
 import sys
@@ -110,6 +111,14 @@ def command(*arguments):
 
 def cli(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def run_example(name, *arguments):
+    before, sys.argv = sys.argv, [name, *map(str, arguments)]
+    try:
+        runpy.run_path(str(ROOT / "examples" / name))
+    finally:
+        sys.argv = before
 
 
 def assert_close(actual, expected, tolerance=1e-4):

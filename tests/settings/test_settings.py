@@ -39,6 +39,11 @@ def test_a_setting_of_the_wrong_type_is_named(kind, name, value, expected):
         kind(**{name: value})
 
 
+def test_labels_may_be_numpy_scalars_or_booleans():
+    assert TASKS["classification"](labels=sorted(np.array([1, 0]))).labels == ("0", "1")
+    assert TASKS["classification"](labels=[False, True]).labels == ("False", "True")
+
+
 def test_a_rate_of_zero_is_not_taken_for_the_default(toy):
     trained = bk.finetune("classification", toy, EXAMPLES["classification"], learning_rate=0).network.encoder
     for ours, start in zip(trained.get_weights(), bk.BertEncoder.from_pretrained(toy).get_weights(), strict=True):

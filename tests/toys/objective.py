@@ -8,7 +8,7 @@ from bert_keras.training.losses import cross_entropy
 
 
 class ShuffledTokens(Objective):
-    head_name = "detector"
+    head_name, output, target = "detector", "detection_logits", "is_moved"
     measures = {"detection_loss": "token_weights"}
 
     def featurize(self, rows):
@@ -19,9 +19,6 @@ class ShuffledTokens(Objective):
 
     def head(self, config):
         return LinearHead(config, 2, "sequence_output")
-
-    def outputs(self, head, encoded):
-        return {"detection_logits": head(encoded)["logits"]}
 
     def measure(self, outputs, targets):
         return {"detection_loss": cross_entropy(targets["is_moved"], outputs["detection_logits"])}

@@ -9,7 +9,8 @@ from support import EXAMPLES, toy_pretrainer, toy_tokenizer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bert_keras as bk
-from bert_keras.training import folder, settings, trainer
+from bert_keras.modeling.parts import dtype_policy
+from bert_keras.training import folder, trainer
 from bert_keras.training.losses import vocabulary_cross_entropy
 
 
@@ -20,7 +21,7 @@ def batch(corpus):
 
 def after_one_step(batch, policy="float32", **options):
     """How far one SGD step moves every weight, and the logs."""
-    with settings.dtype_policy(policy):
+    with dtype_policy(policy):
         model = toy_pretrainer()
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(0.1), **options)

@@ -12,7 +12,7 @@ from bert_keras.data.text_files import TextFile
 from bert_keras.errors import InputError, quote
 from bert_keras.system.reporting import log
 
-_SEPARATORS = "\t,;|"
+_SEPARATORS = "\t;,|"
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 30_000
 
@@ -40,19 +40,26 @@ def _names_in(line: str, delimiters: str) -> list[str]:
 
 
 def _detect_delimiter(sample: list[str], source: Source) -> str | None:
-    """A header of known names settles it, and so does the suffix .tsv. Otherwise CleverCSV decides."""
-    known, text = tables.known_names(source), "\n".join(sample)
-    header = next(filter(str.strip, sample), "")
+    """A header of known names settles it, and so does a delimiter with no rival. Otherwise CleverCSV decides."""
+    known, lines, text = tables.known_names(source), list(filter(str.strip, sample)), "\n".join(sample)
     if source.suffix == ".tsv" and "\t" in text:
         return "\t"
-    if in_header := [d for d in _SEPARATORS if d in header and known & set(_names_in(header, d))]:
-        return max(in_header, key=header.count)
-    if not header or (header.strip(' "').lower() in known and "\t" not in text):
+    named = {
+        d: max(len(known & set(_names_in(line, d))) * (d in line) for line in ["", *lines[:20]]) for d in _SEPARATORS
+    }
+    if max(named.values()) > 1:
+        return max(named, key=named.__getitem__)
+    if not lines or (lines[0].strip(' "').lower() in known and "\t" not in text):
         return None
+    usual = [d for d in _SEPARATORS if named[d] or sum(d in line for line in lines) > 0.6 * len(lines)]
+    if ('"' not in text and len(usual) < 2) or "\t" in usual:  # Texts hold commas and semicolons, but hardly ever tabs.
+        return next(iter(usual), None)
     import clevercsv  # It takes a third of a second to import.
 
-    dialect = clevercsv.Detector().detect(text[:_SAMPLE_CHARACTERS], delimiters=list(_SEPARATORS))
-    return dialect.delimiter if dialect else None
+    dialect = clevercsv.Detector().detect(
+        text[:_SAMPLE_CHARACTERS].replace("\0", ""), delimiters=usual or list(_SEPARATORS)
+    )
+    return dialect.delimiter if dialect else next(iter(usual), None)
 
 
 def _quoted(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:

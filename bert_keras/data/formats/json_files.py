@@ -19,16 +19,17 @@ _DECODER = json.JSONDecoder(strict=False)  # Real files hold tabs and line break
 
 def read(source: Source) -> Records | None:
     file, opening = source.text, next(source.text.chunks(), "")
-    if source.suffix in (".jsonl", ".ndjson") and opening.partition("\n")[0].strip() not in ("[", "{"):
-        return (record for number, line in enumerate(file.lines(), 1) for record in _parse(line, file, number))
     if "json" not in source.suffix and (source.is_table or not re.match(r'\s*(\[\s*)?\{\s*"', opening)):
         return None
-    if any(size > MAX_RECORD_CHARACTERS for size in itertools.accumulate(map(len, file.chunks()))):
-        return _stream(file, "data.item" if _WRAPPER.match(opening) else "item" if opening.lstrip()[0] == "[" else "")
-    return _parse("".join(file.chunks()), file, 1)
+    is_lines = source.suffix in (".jsonl", ".ndjson")
+    if all(size <= MAX_RECORD_CHARACTERS for size in itertools.accumulate(map(len, file.chunks()))):
+        return _parse("".join(file.chunks()), file, 1, is_lines)
+    if is_lines or re.match(r"\s*\{.*\}\s*\n\{", opening):
+        return (record for number, line in enumerate(file.lines(), 1) for record in _parse(line, file, number, True))
+    return _stream(file, "data.item" if _WRAPPER.match(opening) else "item" if opening.lstrip()[:1] == "[" else "")
 
 
-def _parse(text: str, file: TextFile, line: int) -> Records:
+def _parse(text: str, file: TextFile, line: int, is_lines: bool) -> Records:
     """The values of a text that begins on this line of the file."""
     start = end = 0
     while found := _NEXT_VALUE.search(text, end):
@@ -42,7 +43,7 @@ def _parse(text: str, file: TextFile, line: int) -> Records:
             raise InputError(
                 f"{where}: this is not valid JSON ({getattr(error, 'msg', error)}). Fix the line."
             ) from None
-        is_wrapper = "jsonl" not in file.name and _WRAPPER.match(text, start)
+        is_wrapper = not is_lines and _WRAPPER.match(text, start)
         yield from _unwrapped(file.where(line), _checked(value["data"] if is_wrapper else value, file.where(line)))
 
 

@@ -25,22 +25,21 @@ class Rows(NamedTuple):
 
 class Objective(abc.ABC):
     head_name: str  # The pretrainer's attribute for the head, and its name in a checkpoint.
-    measures: dict[str, str]  # For each loss and metric, the target that weights it. Losses end in "loss".
+    output: str  # The pretrainer's output that has the head's logits,
+    target: str  # and the target that they predict.
+    measures: dict[str, str]  # For the loss, and then for each metric, the target that weights it.
 
     @abc.abstractmethod
     def featurize(self, rows: Rows) -> Batch:
         """The inputs and targets that this objective adds to a batch, or changes in it."""
 
     @abc.abstractmethod
-    def head(self, config: BertConfig) -> keras.Layer: ...
+    def head(self, config: BertConfig) -> keras.Layer:
+        """A built layer from `pooled_output`, `token_table` and the `sequence_output` at `positions`, to `logits`."""
 
     def positions(self, inputs: Tensors) -> tf.Tensor | None:
         """[rows, picks]: the only tokens whose vectors the head reads. With None, it reads all."""
         return None
-
-    @abc.abstractmethod
-    def outputs(self, head: keras.Layer, encoded: Tensors) -> Tensors:
-        """`encoded` has `pooled_output`, `token_table`, and the `sequence_output` at `positions`."""
 
     @abc.abstractmethod
     def measure(self, outputs: Tensors, targets: Tensors) -> Tensors:

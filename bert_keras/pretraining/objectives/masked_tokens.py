@@ -12,7 +12,7 @@ from bert_keras.training.trainer import Batch
 
 
 class MaskedTokens(Objective):
-    head_name = "masked_lm"
+    head_name, output, target = "masked_lm", "mlm_logits", "masked_ids"
     measures = dict.fromkeys(("mlm_loss", "mlm_accuracy"), "masked_weights")
 
     def featurize(self, rows: Rows) -> Batch:
@@ -27,9 +27,6 @@ class MaskedTokens(Objective):
 
     def positions(self, inputs: Tensors) -> tf.Tensor:
         return tf.cast(inputs["masked_positions"], tf.int32)
-
-    def outputs(self, head: keras.Layer, encoded: Tensors) -> Tensors:
-        return {"mlm_logits": head(encoded)["logits"]}
 
     def measure(self, outputs: Tensors, targets: Tensors) -> Tensors:
         pair = targets["masked_ids"], outputs["mlm_logits"]

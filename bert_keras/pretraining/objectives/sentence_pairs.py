@@ -16,7 +16,7 @@ from bert_keras.training.trainer import Batch
 class NextSentence(Objective):
     """As in BERT: half the time, the second passage is from another document."""
 
-    head_name = "sentence"
+    head_name, output, target = "sentence", "nsp_logits", "sentence_labels"
     measures = dict.fromkeys(("nsp_loss", "nsp_accuracy"), "sentence_weights")
     is_pair, fewest_documents = True, 2
 
@@ -29,9 +29,6 @@ class NextSentence(Objective):
 
     def head(self, config: BertConfig) -> keras.Layer:
         return heads.LinearHead(config, 2, dropout=False)
-
-    def outputs(self, head: keras.Layer, encoded: Tensors) -> Tensors:
-        return {"nsp_logits": head(encoded)["logits"]}
 
     def measure(self, outputs: Tensors, targets: Tensors) -> Tensors:
         pair = targets["sentence_labels"], outputs["nsp_logits"]

@@ -16,6 +16,7 @@ from bert_keras.data.columns import Column, as_list, as_number, as_text
 from bert_keras.data.examples import Example
 from bert_keras.errors import check_range
 from bert_keras.modeling.heads import LinearHead
+from bert_keras.tasks import labels as label_names
 from bert_keras.tasks.contract import (
     Arrays,
     Featurize,
@@ -36,6 +37,7 @@ from bert_keras.tasks.question_answering.distillation import IMPOSSIBLE, AnswerD
 from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
+from bert_keras.training.compiled import Compared
 from bert_keras.training.losses import cross_entropy
 
 
@@ -120,9 +122,17 @@ class QuestionAnswering(Task):
                 columns = np.array([first, last]) - window.start + features["text_columns"][row]
                 yield unit_inputs(features, row), {"columns": columns * is_inside}
 
-    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         logits = tf.where(features["padding_mask"][:, None] > 0, tf.transpose(outputs["logits"], [0, 2, 1]), IMPOSSIBLE)
-        return {"loss": tf.reduce_mean(cross_entropy(targets["columns"], logits), 1)}
+        return Compared(targets["columns"], logits, mask=tf.ones_like(targets["columns"], tf.float32))
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        columns, logits, *_ = self.compare(outputs, features, targets)
+        return {"loss": tf.reduce_mean(cross_entropy(columns, logits), 1)}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        """[batch, 2]: the columns of the answer's first and last token."""
+        return {"columns": tf.ensure_shape(label_names.as_ids(labels, 2), [None, 2])}
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         starts, ends = (tf.gather(outputs["logits"], side, axis=2) for side in (0, 1))  # [rows, length]

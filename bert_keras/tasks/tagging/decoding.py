@@ -43,15 +43,17 @@ def penalty(is_legal: np.ndarray) -> np.ndarray:
     return np.where(is_legal, 0, crf.FORBIDDEN).astype(np.float32)
 
 
-def best_legal_tags(logits: tf.Tensor, words: Words, transitions: tf.Tensor, scheme: Scheme) -> tf.Tensor:
-    lengths = tf.reduce_sum(flat.integers(words.is_real), 1)
+def constrain(
+    logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor, scheme: Scheme
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The logits and transitions under which the best path is a legal one."""
     columns = tf.range(tf.shape(logits)[1])
     for is_edge, is_legal in (
         (tf.equal(columns, 0), scheme.may_start),
         (tf.equal(columns + 1, flat.column(lengths)), scheme.may_end),
     ):
         logits += tf.expand_dims(tf.cast(is_edge, tf.float32), -1) * penalty(is_legal)
-    return crf.viterbi(logits, lengths, transitions + penalty(scheme.may_follow))
+    return logits, transitions + penalty(scheme.may_follow)
 
 
 def group(tags: tf.Tensor, logits: tf.Tensor, words: Words, scheme: Scheme, max_entities: int) -> Tensors:

@@ -18,7 +18,7 @@ from bert_keras.data.columns import TEXT, Column, as_list
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, listing, quote
 from bert_keras.modeling import crf
-from bert_keras.modeling.heads import CrfHead, LinearHead
+from bert_keras.modeling.heads import LinearHead
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import (
@@ -41,6 +41,7 @@ from bert_keras.tasks.tagging.scheme import Entity, Scheme
 from bert_keras.text import flat, packing
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
+from bert_keras.training.compiled import Compared
 from bert_keras.training.losses import cross_entropy
 
 
@@ -147,9 +148,7 @@ class Tagging(Task):
 
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=2)
-        return (
-            CrfHead(config, len(self.labels)) if self.crf else LinearHead(config, len(self.labels), "sequence_output")
-        )
+        return LinearHead(config, len(self.labels), "sequence_output", crf=self.crf)
 
     def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
         """An instance is a window. Its targets are the tags of the words that begin in it."""
@@ -201,6 +200,23 @@ class Tagging(Task):
             totals = tf.reduce_sum(cross_entropy(targets["tags"], logits) * is_word, 1)
         return {"loss": totals / tf.maximum(words, 1.0)}
 
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        if self.crf:
+            raise InputError(
+                "A CRF scores whole sequences with its own loss. Leave out loss, metrics and class_weight."
+            )
+        logits = tf.gather(outputs["logits"], targets["columns"], batch_dims=1)
+        return Compared(targets["tags"], logits, mask=tf.cast(targets["columns"] > 0, tf.float32))
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        """[batch, length]: a tag id for each token. [CLS], padding and tokens with a negative id are left out."""
+        tags = label_names.as_ids(labels, 2)[:, : tf.shape(inputs["padding_mask"])[1]]
+        has_tag = (tags >= 0) & tf.cast(inputs["padding_mask"], tf.bool) & (tf.range(tf.shape(tags)[1]) > 0)
+        columns = tf.argsort(flat.integers(~has_tag), stable=True)
+        columns *= flat.integers(tf.gather(has_tag, columns, batch_dims=1))
+        weight = tf.reduce_sum(tf.cast(has_tag, tf.float32), 1)
+        return {"columns": columns, "tags": tf.maximum(tf.gather(tags, columns, batch_dims=1), 0), "weight": weight}
+
     def word_logits(self, outputs: Tensors, words: decoding.Words, features: Tensors) -> tf.Tensor:
         return decoding.stitch(outputs["logits"], words, features, self.max_length - 2, self._stride)
 
@@ -208,7 +224,9 @@ class Tagging(Task):
         words = decoding.find_words(features)
         logits = self.word_logits(outputs, words, features)
         if self.crf:
-            tags = decoding.best_legal_tags(logits, words, tf.gather(outputs["transitions"], 0), self.scheme)
+            lengths = tf.reduce_sum(flat.integers(words.is_real), 1)
+            legal, transitions = decoding.constrain(logits, lengths, tf.gather(outputs["transitions"], 0), self.scheme)
+            tags = crf.viterbi(legal, lengths, transitions)
         else:
             tags = tf.argmax(logits, -1, tf.int32)
         answer = decoding.group(tags, logits, words, self.scheme, self.max_entities)

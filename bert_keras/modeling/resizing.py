@@ -1,0 +1,56 @@
+"""Fits a checkpoint's weights to more tokens or more positions than it was trained with."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.errors import check_range
+from bert_keras.text.tokenizer import Tokenizer
+
+_POSITIONS = "embeddings/positions/embeddings"
+_HIGH_DIGIT_SHARE = 0.4
+
+
+def adapt(checkpoint: Checkpoint, add_tokens: Sequence[str] | None = None, **changes: Any) -> Checkpoint:
+    """`changes` are fields of the config. One that the weights do not fit is found when they are loaded."""
+    if add_tokens is not None:
+        checkpoint = _with_tokens(checkpoint, add_tokens)
+    before, weights = checkpoint.config, dict(checkpoint.weights)
+    config = dataclasses.replace(before, **changes)
+    if config.max_length != before.max_length and _POSITIONS in weights:
+        check_range("max_position_embeddings", config.max_position_embeddings, 8, before.max_length**2)
+        table = weights[_POSITIONS]()
+        resized = np.concatenate(
+            [table[: config.position_offset], _positions(table[config.position_offset :], config.max_length)]
+        )
+        weights[_POSITIONS] = resized.copy
+    return dataclasses.replace(checkpoint, config=config, weights=weights)
+
+
+def _positions(table: np.ndarray, length: int) -> np.ndarray:
+    """Su's hierarchical decomposition (2020): position i * n + j mixes the trained vectors i and j.
+
+    The first n positions keep their vectors, so texts that fitted before get the same answers.
+    """
+    high, low = np.divmod(np.arange(length), len(table))
+    return table[low] + _HIGH_DIGIT_SHARE / (1 - _HIGH_DIGIT_SHARE) * (table[high] - table[0])
+
+
+def _with_tokens(checkpoint: Checkpoint, tokens: Sequence[str]) -> Checkpoint:
+    """A new token starts as the mean of the pieces that it was split into before."""
+    old, vocabulary = checkpoint.vocabulary, checkpoint.vocabulary.with_added(tokens)
+    new = vocabulary.tokens[len(old.tokens) :]
+    if not new:
+        return dataclasses.replace(checkpoint, vocabulary=vocabulary)
+    pieces = [split["ids"] or [old.ids[old.unknown]] for split in Tokenizer(old).tokenize(new)]
+
+    def grown(read: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
+        return lambda: np.concatenate([(rows := read())[: len(old.tokens)], [rows[ids].mean(0) for ids in pieces]])
+
+    by_token = ("embeddings/tokens/embeddings", "masked_lm/bias")
+    weights = {name: grown(read) if name in by_token else read for name, read in checkpoint.weights.items()}
+    config = dataclasses.replace(checkpoint.config, vocab_size=len(vocabulary.tokens))
+    return dataclasses.replace(checkpoint, config=config, vocabulary=vocabulary, weights=weights)
