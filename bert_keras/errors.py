@@ -51,13 +51,34 @@ def check_range(what: str, value: float, lowest: float, highest: float = float("
 
 @contextlib.contextmanager
 def reading(path: object) -> Iterator[None]:
-    """Turns whatever another library raises about a damaged file into one message."""
+    """Around another library's parsing of a file: turns what it raises into one message."""
+    try:
+        yield
+    except (InputError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(
+                f"{path} could not be read: {error.strerror}. Check the path and its permissions."
+            ) from error
+        raise InputError(
+            f"{path} could not be read ({_reason(error)}). It is cut off or damaged: copy or download it again."
+        ) from error
+
+
+@contextlib.contextmanager
+def interpreting(path: object) -> Iterator[None]:
+    """Around our own use of a file's values, any of which may be missing or of another type."""
     try:
         yield
     except InputError:
         raise
-    except Exception as error:
-        reason = (str(error) or repr(error)).splitlines()[0][:200]
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise InputError(
-            f"{path} could not be read ({reason}). It is cut off or damaged: copy or download it again."
+            f"{path} has a missing or unexpected value ({type(error).__name__}: {_reason(error)}). If the files are as "
+            "their library wrote them, this is a fault of bert-keras, and --verbose shows where."
         ) from error
+
+
+def _reason(error: Exception) -> str:
+    return (str(error) or repr(error)).splitlines()[0][:200]

@@ -55,7 +55,8 @@ class KerasExport:
             rows = replace(tokenizer).rows(texts, length or max_length, pad or length is not None)
             cuts.append(rows.pop("truncated"))
             # TFLite converts a recurrent layer only where the batch's size is known.
-            return {name: tf.ensure_shape(values, [sides[0].shape[0], None]) for name, values in rows.items()}
+            batch = sides[0].shape[0]
+            return {name: tf.reshape(ids, [batch, length or -1]) if batch else ids for name, ids in rows.items()}
 
         def call() -> Any:
             tokenizers.row_maker.set(make_rows)

@@ -105,7 +105,7 @@ def _convert(model: KerasExport, texts: list[str], quantize: str, length: int | 
     try:
         return lite_conversion.convert(model.model, trace, quantize)
     except Exception as error:  # The converter's own class of error is not public.
-        if not traced or not (ops := set(re.findall(r"'tf\.(\w+)' op", str(error)))):
+        if not traced or not (ops := set(re.findall(r"['\t]tf\.(\w+)(?:' op|\()", str(error)))):
             raise
         raise InputError(
             f"These layers cannot be converted: {model.layers_in(nodes_of_type(traced['serving_default'], ops))}. "

@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras import tasks
 from bert_keras.checkpoints import native
-from bert_keras.errors import InputError, listing, quote, reading
+from bert_keras.errors import InputError, interpreting, listing, quote, reading
 from bert_keras.export import serving
 from bert_keras.pipelines import batching, string_inputs
 from bert_keras.pipelines.pipeline import Pipeline, finish
@@ -29,7 +29,7 @@ _FOREIGN_OPS = ("PyFunc", "File", "Dataset", "Reader", "Debug", "Print", "Summar
 
 
 def is_export(path: Path) -> bool:
-    return (path.suffix == ".tflite" and path.exists()) or _version_folder(path) is not None
+    return (path.suffix == ".tflite" and path.is_file()) or _version_folder(path) is not None
 
 
 def load(path: Path, task: Any, settings: dict[str, Any]) -> Pipeline:
@@ -43,8 +43,14 @@ def load(path: Path, task: Any, settings: dict[str, Any]) -> Pipeline:
 
 def _version_folder(path: Path) -> Path | None:
     """As for the server, a folder of versions means the newest."""
-    candidates = [path, path / str(max(serving.versions(path), default=0))] if path.is_dir() else []
-    return next((folder for folder in candidates if (folder / "saved_model.pb").exists()), None)
+    if (path / "saved_model.pb").exists():
+        return path
+    numbers = serving.versions(path) if path.is_dir() else []
+    if not numbers or any(path.glob("*.json")):  # A model folder may have a folder named by a number.
+        return None
+    if not ((newest := path / str(max(numbers))) / "saved_model.pb").exists():
+        raise InputError(f"{newest} is the newest version, and holds no saved_model.pb. Delete it, or export again.")
+    return newest
 
 
 class _Exported(Pipeline):
@@ -106,13 +112,19 @@ def _check_ops(folder: Path) -> None:
 
 class LiteModel(_Exported):
     def __init__(self, path: Path, task: Any = None) -> None:
-        with reading(path), tempfile.TemporaryDirectory() as folder:
+        with reading(path):
             self._interpreter = Interpreter(str(path), num_threads=os.cpu_count())
-            if zipfile.is_zipfile(path):
-                with zipfile.ZipFile(path) as archive:
-                    if sum(entry.file_size for entry in archive.infolist()) < _DESCRIPTION_LIMIT:
-                        archive.extractall(folder)
-            self._description = self._describe(Path(folder), task, path)["tflite"]
+        if not zipfile.is_zipfile(path):
+            raise InputError(
+                f"{path} lacks the files that our export appends to a model. Either it is cut off, and has to be "
+                "copied again, or it was not exported by bert-keras."
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            with reading(path), zipfile.ZipFile(path) as archive:
+                if sum(entry.file_size for entry in archive.infolist()) < _DESCRIPTION_LIMIT:
+                    archive.extractall(folder)
+            with interpreting(path):
+                self._description = self._describe(Path(folder), task, path)["tflite"]
         if self._description["inputs"] == "mediapipe":
             raise InputError(
                 f"{path} is for MediaPipe, whose tokenizer is its own, so its answers cannot be had here. "

@@ -15,7 +15,7 @@ from typing import Any
 from bert_keras.checkpoints import hub, huggingface, kerashub, native, tf1
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
-from bert_keras.errors import InputError, quote, reading
+from bert_keras.errors import InputError, interpreting, quote, reading
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 
@@ -56,7 +56,7 @@ def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
 def _naming(folder: Path, source: str) -> Iterator[None]:
     """Adds the model's name to an error from a config or a vocabulary, which do not know it."""
     try:
-        with reading(folder):
+        with interpreting(folder):
             yield
     except InputError as error:
         if source in str(error) or str(folder) in str(error):

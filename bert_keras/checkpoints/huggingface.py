@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_keras.checkpoints import huggingface_config, huggingface_tokenizer, names, tensor_files
 from bert_keras.checkpoints.record import Checkpoint, Weights
-from bert_keras.errors import InputError, listing, quote, reading
+from bert_keras.errors import InputError, interpreting, listing, quote
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 
@@ -57,7 +57,7 @@ def recognizes(folder: Path) -> bool:
 
 def read(folder: Path, source: str) -> Checkpoint:
     stored = storage.read_json(folder / "config.json")
-    with reading(folder / "config.json"):
+    with interpreting(folder / "config.json"):
         config = huggingface_config.read_config(stored, source)
         theirs = _read_weights(folder)
         family = config.family

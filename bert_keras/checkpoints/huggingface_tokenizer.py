@@ -6,7 +6,7 @@ from typing import Any
 from bert_keras import families
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals, read_lines, write_lines
 from bert_keras.config import BertConfig
-from bert_keras.errors import InputError, listing, reading
+from bert_keras.errors import InputError, interpreting, listing, reading
 from bert_keras.families import FAMILIES
 from bert_keras.system import storage
 
@@ -23,7 +23,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     def optional(name: str) -> dict[str, Any]:
         return storage.read_json(folder / name) if (folder / name).exists() else {}
 
-    with reading(f"The tokenizer in {folder}"):
+    with interpreting(f"The tokenizer in {folder}"):
         options = optional("special_tokens_map.json") | optional("tokenizer_config.json")
         combined = optional("tokenizer.json")
         tokens, fields = _read_model(folder, combined.get("model") or {})
@@ -60,7 +60,8 @@ def _read_model(folder: Path, model: dict[str, Any]) -> tuple[list[str], dict[st
     if family.algorithm == "sentencepiece":
         import sentencepiece
 
-        processor = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+        with reading(path):
+            processor = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
         pieces = processor.id_to_piece(list(range(len(processor))))
         return family.tokens_of(pieces), fields | {"sentencepiece_model": path.read_bytes()}
     if path.exists() and family.algorithm == "wordpiece":

@@ -11,7 +11,7 @@ from bert_keras.checkpoints import names, tensor_files
 from bert_keras.checkpoints.record import Checkpoint, Weights, part_of
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.errors import InputError, listing, quote, reading
+from bert_keras.errors import InputError, interpreting, listing, quote
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 
@@ -113,7 +113,7 @@ def recognizes(folder: Path) -> bool:
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
-    with reading(folder / "tokenizer.json"):
+    with interpreting(folder / "tokenizer.json"):
         lowercase = storage.read_json(folder / "tokenizer.json")["config"].get("lowercase")
     return Vocabulary.from_file(folder / "assets/tokenizer/vocabulary.txt", lowercase)
 
@@ -128,7 +128,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     arrays = {name: theirs[path] for name, path in _stored_paths(blocks) if path in theirs}
     if (folder / "task.weights.h5").exists():
         log.warning("%s: the preset's backbone is read, and its task head is not.", source)
-    with reading(folder / "config.json"):
+    with interpreting(folder / "config.json"):
         config, weights = _record(stored["config"], arrays)
     return Checkpoint(source, config, read_vocabulary(folder), weights)
 

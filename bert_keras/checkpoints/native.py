@@ -7,7 +7,7 @@ from bert_keras.checkpoints import tensor_files
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, read_lines, write_lines
 from bert_keras.config import BertConfig
-from bert_keras.errors import reading
+from bert_keras.errors import interpreting
 from bert_keras.system import storage
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     def file(name: str) -> Path:
         return storage.current_file(folder, name)
 
-    with reading(folder / MANIFEST):
+    with interpreting(folder / MANIFEST):
         fields = read_manifest(folder)["tokenizer"]
         if fields["algorithm"] == "wordpiece":
             return Vocabulary(tokens=read_lines(file("vocab.txt")), **fields)
@@ -45,7 +45,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 def read(folder: Path, source: str) -> Checkpoint:
     manifest = read_manifest(folder)
     weights = tensor_files.read_safetensors(storage.current_file(folder, WEIGHTS))
-    with reading(folder / MANIFEST):
+    with interpreting(folder / MANIFEST):
         config = BertConfig(**manifest["config"])
         return Checkpoint(source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"])
 

@@ -101,9 +101,10 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     storage.write_json(folder / CONFIG, stored)
     write_lines(folder / "vocab.txt", vocabulary.tokens)
     arrays = names.to_theirs(checkpoint.weights, table)
-    tf.raw_ops.SaveV2(
-        prefix=str(folder / "bert_model.ckpt"),
-        tensor_names=list(arrays),
-        shape_and_slices=[""] * len(arrays),
-        tensors=list(arrays.values()),
-    )
+    try:
+        prefix, tensors = str(folder / "bert_model.ckpt"), list(arrays.values())
+        tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=list(arrays), shape_and_slices=[""] * len(arrays), tensors=tensors
+        )
+    except tf.errors.OpError as error:
+        raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error

@@ -16,7 +16,7 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "model": (str, "A hub name, or a model folder or zip in any supported format."),
     "task": (str, "The task's name, such as classification or tagging; for evaluate also pretraining."),
     "output": (str, "Where the result goes."),
-    "data": (str, "A data file: CSV, TSV, xlsx, JSON, JSON Lines, CoNLL, SQuAD, or one text on each line."),
+    "data": (str, "A data file or folder, in any of the formats that docs/data.md lists."),
     "train": (str, "The labelled training file."),
     "eval": (str, "A labelled file on which each epoch is scored."),
     "verbose": (bool, "Show TensorFlow's own log, and tracebacks."),
@@ -68,6 +68,9 @@ def parse(arguments: Sequence[str], names: Sequence[str]) -> tuple[dict[str, Any
         raise
     except flags.Error as error:
         raise InputError(f"{str(error).capitalize()}. See --help for what the flag takes.") from None
+    for name in names:
+        if values[name].present > 1 and FLAGS[name][0] is not list:
+            raise InputError(f"--{name} is given {values[name].present} times, and takes one value. Keep one.")
     given = {name: _CONVERTERS.get(name, lambda v: v)(values[name].value) for name in names if values[name].present}
     return given, [*rest, *arguments[end + 1 :]]
 

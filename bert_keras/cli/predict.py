@@ -17,5 +17,7 @@ def run(texts: list[str], data: str | None = None, **options: Any) -> None:
 
     if options.get("task") == "pretraining":
         raise InputError("A model cannot predict with the task pretraining, which is for evaluate. Choose another.")
-    source, how = streams.source(texts, data), take(options, (*flags.READING, "batch_size"))
-    streams.print_lines(api.load(**options).stream(source, **how))
+    sources, how = streams.sources(texts, data), take(options, (*flags.READING, "batch_size"))
+    model = api.load(**options)
+    for source in sources:
+        streams.print_lines(model.stream(source, **how))

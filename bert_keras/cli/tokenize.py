@@ -17,7 +17,7 @@ def run(model: str, texts: list[str], data: str | None = None, lowercase: bool |
     from bert_keras.text.tokenizer import Tokenizer
 
     tokenizer = Tokenizer.from_pretrained(model, lowercase)
-    source = texts if texts and not data else streams.source(texts, data)
-    stream = examples.read(source, [columns.TEXT], False, cast(ReadOptions, reading))
-    while batch := [example["text"] for example in itertools.islice(stream, 256)]:
-        streams.print_lines(tokenizer.tokenize(batch))
+    for source in streams.sources(texts, data, parses_json=False):
+        stream = examples.read(source, [columns.TEXT], False, cast(ReadOptions, reading))
+        while batch := [example["text"] for example in itertools.islice(stream, 256)]:
+            streams.print_lines(tokenizer.tokenize(batch))

@@ -56,12 +56,14 @@ class Distillation(FineTuning):
     settings: DistillSettings
     settings_class = DistillSettings
 
-    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, list[Example]]:
+    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         self.checkpoint = _with_layers(self.checkpoint, self.settings.student_layers)
         max_length, self.teacher_checkpoint = settings.pop("max_length", None), task_selection.read_checkpoint(task)
         self.teacher = _load_teacher(self.teacher_checkpoint, settings)
         taught = self.teacher.task
-        examples = read_labelled(taught, data, self.reading, partly=True)
+        examples = list(
+            read_labelled(taught, data, self.reading, True, self.report)
+        )  # Each gets the teacher's answers.
         if not self.settings.label_weight:
             examples = [_without_labels(taught, example) for example in examples]
         labelled = sum(map(taught.has_labels, examples))
@@ -161,7 +163,7 @@ def record_teacher(teacher: Pipeline, distiller: Distiller, examples: Sequence[E
 def _compare(models: dict[str, Pipeline], held_out: Sequence[Example], examples: Sequence[Example]) -> Comparison:
     comparison: Comparison = {}
     for name, model in models.items():
-        scores = model.task.evaluate(held_out, model.predict_examples) if held_out else {}
+        scores = model.score(held_out) if held_out else {}
         comparison[name] = {metric: score for metric, score in scores.items() if "/" not in metric} | {
             "milliseconds": model.latency(held_out or examples),
             "megabytes": 4 * model.network.count_params() / 1e6,

@@ -66,7 +66,7 @@ class EarlyExitTraining(FineTuning):
     settings: ExitSettings
     settings_class = ExitSettings
 
-    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, list[Example]]:
+    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         checkpoint, kind = self.checkpoint, tasks.task_class(task)
         if "early_exit" not in kind.optional_layers:
             raise InputError(f"Early exit is for classification, and the task is {quote(kind.name)}. Try distill.")
@@ -79,7 +79,7 @@ class EarlyExitTraining(FineTuning):
         weights = {name: read for name, read in checkpoint.weights.items() if not name.startswith("early_exit/")}
         self.checkpoint = dataclasses.replace(checkpoint, weights=weights)
         chosen, keeps_labels = self.task_from(task, settings), bool(settings.get("labels")) or isinstance(task, Task)
-        examples = read_labelled(chosen, data, self.reading, partly=True)
+        examples = read_labelled(chosen, data, self.reading, True, self.report)
         self.labelled = list(filter(chosen.has_labels, examples))
         if self.labelled:  # A few labelled rows may lack some of a trained classifier's labels.
             return self.adapted(chosen, self.labelled, keeps_labels or len(self.labelled) < len(examples)), examples
@@ -91,7 +91,7 @@ class EarlyExitTraining(FineTuning):
         log.info("The data has no labels, so the classifier stays as it is, and only its exits are trained.")
         return task_selection.for_prediction(checkpoint, kind, settings | {"exit_threshold": 0.0}), examples
 
-    def read_held_out(self, data: Data) -> list[Example]:
+    def read_held_out(self, data: Data) -> Sequence[Example]:
         return read_labelled(self.task, data, self.reading, partly=True)
 
     def prepare(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Which of a user's columns is which of a task's fields, and the values in them."""
 
 import ast
+import contextlib
 import dataclasses
 import json
 import math
@@ -57,14 +58,15 @@ TEXT = Column(
     names(
         "text, sentence, text_a, sentence1, sentence_1, sentence_a, text1, text_1, #1 string, premise, question1, "
         "query, question, review, comment_text, comment, content, tweet, message, document, body, "
-        "文本, 内容, 內容, 评论, 句子"
+        "文本, 内容, 內容, 评论, 評論, 评论内容, 評論內容, 评价, 评价内容, 正文, 句子, 句子1, 问题1"
     ),
     flag="text_column",
 )
 PAIR = Column(
     "text_pair",
     names(
-        "text_pair, text_b, sentence2, sentence_2, sentence_b, text2, text_2, #2 string, hypothesis, question2, passage"
+        "text_pair, text_b, sentence2, sentence_2, sentence_b, text2, text_2, #2 string, hypothesis, question2, "
+        "passage, 句子2, 问题2"
     ),
     flag="pair_column",
     required=False,
@@ -73,7 +75,7 @@ LABEL = Column(
     "label",
     names(
         "label, labels, gold_label, class, category, target, sentiment, quality, is_duplicate, "
-        "intent, 标签, 標籤, 类别, 類別"
+        "intent, 标签, 標籤, 类别, 類別, 分类, 分類, 情感, 意图"
     ),
     "label",
     "label_column",
@@ -161,12 +163,22 @@ def as_list(value: Any, split: str | None = None) -> list[Any] | None:
     text = as_text(value).strip()
     if re.fullmatch(rf"\[\s*(?:{_LIST_ITEM})(?:\s+(?:{_LIST_ITEM}))+\s*\]", text):  # As NumPy prints one: no commas.
         text = f"[{','.join(re.findall(_LIST_ITEM, text))}]"
-    for parse in (json.loads, ast.literal_eval) if text[:1] + text[-1:] == "[]" else ():
+    for parse in (json.loads, ast.literal_eval) if text[:1] + text[-1:] in ("[]", "()", "{}") else ():
         try:
-            return list(parse(text))
+            if isinstance(items := parse(text), list | tuple | set):
+                return sorted(items, key=str) if isinstance(items, set) else list(items)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return [item.strip() for item in re.split(split, text) if item.strip()] if split else None
+
+
+def as_structure(value: Any) -> Any:
+    """The dict or list that a table's cell spells, in JSON or as Python and pandas print one. Otherwise the value."""
+    if isinstance(value, str) and re.match(r"\s*(\[\s*)?\{", value):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(re.sub(r"(?s)\barray\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", value.strip()))
+    return value
 
 
 def convert(value: Any, column: Column, where: str) -> Any:
@@ -174,12 +186,16 @@ def convert(value: Any, column: Column, where: str) -> Any:
         return InputError(f"{where}: the {column.field} is {quote(value)}, but must be {expected}. Correct it.")
 
     if column.kind in ("labels", "any"):
-        return value
+        return as_structure(value)
     if column.kind == "list":
-        items = as_list(value)
+        items = as_list(value["text"] if isinstance(value, dict) and "text" in value else value)  # As in ARC's choices.
         if items is None:
             raise wrong("a list of strings")
         return [convert(item, Column(column.field, ()), where) for item in items]
+    if column.kind == "label" and (items := as_list(value)) and (len(items) == 1 or not isinstance(value, str)):
+        if len(items) > 1:
+            raise wrong("one label. For several, use the task multilabel")
+        value = items[0]
     if isinstance(value, dict | list | tuple | set) or getattr(value, "shape", ()) != ():
         raise wrong("a single value")
     text = as_text(value)
@@ -192,5 +208,7 @@ def convert(value: Any, column: Column, where: str) -> Any:
     if column.kind == "label":
         if not text.strip():
             raise wrong("filled in")
+        if len(text.strip().splitlines()) > 1:
+            raise wrong("on one line: it holds a line break")
         return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.strip())
     return text

@@ -4,19 +4,25 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from bert_keras.data import columns, examples
+from bert_keras.data import columns, examples, tfrecords
+from bert_keras.data.formats import delimited
+from bert_keras.data.source import Source
 from bert_keras.data.text_files import TextFile
 from bert_keras.errors import InputError, check_choice, quote
 from bert_keras.system.reporting import log, progress
 from bert_keras.system.storage import PathLike
 
-LAYOUTS = ("auto", "blank_lines", "file", "line", "wikitext")
+LAYOUTS = ("auto", "blank_lines", "file", "line", "wikitext", "wikiextractor")
 _SUFFIXES = (".txt", ".text", ".jsonl", ".ndjson", ".raw", ".tokens", ".md", "")
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+_DOC_TAG = re.compile(r"<doc [^>]*>|</doc>")
 _TITLE = re.compile(r" ?= [^=]*[^=\s] = *")
 _HEADING = re.compile(r" ?(= )+[^=].*( =)+ *")
+_MARKUP = {"wikitext": _HEADING, "wikiextractor": _DOC_TAG}
 _CLOSERS = "\"'”’」』）)"
 _SENTENCE_END = re.compile(
     f'[。！？]+[{_CLOSERS}]*|[.!?][{_CLOSERS}]*(?=\\s+["“‘(]?[^\\W\\da-z])|[!?](?=[\u3400-\u9fff])'
@@ -25,6 +31,11 @@ _ABBREVIATION = re.compile(r"(?<![^\W\d])([A-Z]|Mrs?|Ms|Dr|Prof|St|Gen|Gov|Sen|R
 _ENDS_SENTENCE = re.compile(f"[.!?。！？…：:；;][{_CLOSERS}]*$")
 _LOOKS_LIKE_PATH = re.compile(r"[^\n]{0,250}(\.[a-z]{2,6}|[/*])|[\w.~-]*(/[\w.*-]+)+|[A-Za-z0-9_-]+")
 _LONGEST_SENTENCE = 2**16  # Text with no sentence end in it is passed on in parts of about this size.
+
+
+def listed(corpus: Iterable[Any]) -> list[Any]:
+    items = (item.numpy() if hasattr(item, "numpy") else item for item in corpus)
+    return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
 
 
 def are_texts(corpus: Sequence[object]) -> bool:
@@ -36,7 +47,7 @@ def are_texts(corpus: Sequence[object]) -> bool:
     return len(strings) > len(corpus) / 2 and not all(_LOOKS_LIKE_PATH.fullmatch(text) for text in strings)
 
 
-def find_files(corpus: PathLike | Sequence[PathLike]) -> list[Path]:
+def find_files(corpus: PathLike | Iterable[PathLike]) -> list[Path]:
     files: list[Path] = []
     for entry in [corpus] if isinstance(corpus, str | os.PathLike) else corpus:
         path = Path(entry).expanduser()
@@ -54,6 +65,7 @@ def find_files(corpus: PathLike | Sequence[PathLike]) -> list[Path]:
 def _texts_in(folder: Path) -> list[Path]:
     visible = [p for p in sorted(folder.rglob("*")) if p.is_file() and "/." not in f"/{p.relative_to(folder)}"]
     texts = [path for path in visible if _suffix(path) in _SUFFIXES]
+    texts = texts or [path for path in visible if _suffix(path) in (".json", *_TABLES) or tfrecords.recognizes(path)]
     if others := sorted(set(visible) - set(texts)):
         log.info("%s: %d files of other kinds, such as %s, are not read.", folder, len(others), others[0].name)
     return texts
@@ -64,11 +76,11 @@ def _suffix(path: Path) -> str:
 
 
 def read_sentences(
-    files: Sequence[Path], layout: str = "auto", encoding: str | None = None
+    files: Sequence[Path], layout: str = "auto", encoding: str | None = None, layouts: set[str] | None = None
 ) -> Iterator[tuple[str, bool]]:
-    """Each sentence, and whether it begins a document."""
+    """Each sentence, and whether it begins a document. `layouts` gets those that were found."""
     check_choice("corpus layout", layout, LAYOUTS)
-    layouts: set[str] = set()
+    layouts = set() if layouts is None else layouts
     with progress("Reading the corpus", unit=" sentences", unit_scale=True) as bar:
         for path in files:
             for document in _documents(path, layout, encoding, len(files), layouts):
@@ -81,11 +93,11 @@ def read_sentences(
 def _documents(
     path: Path, layout: str, encoding: str | None, file_count: int, used: set[str]
 ) -> Iterator[Iterator[str]]:
-    if _suffix(path) in (".json", ".jsonl", ".ndjson"):
+    if _suffix(path) in (".json", ".jsonl", ".ndjson") or (layout == "auto" and has_markup(path, encoding) == "record"):
         used.add("record")
         for example in examples.read(path, [columns.TEXT], False, {"encoding": encoding} if encoding else {}):
-            lines = example["text"].split("\n")
-            yield _sentences(iter(lines), _is_wrapped(lines))
+            paragraphs = example["text"].split("\n")
+            yield _sentences(iter(paragraphs), _is_wrapped(paragraphs))
         return
     file = TextFile(path, encoding)
     sample = _sample(file)
@@ -101,10 +113,42 @@ def _documents(
         return count
 
     for _, group in itertools.groupby(file.lines(), document_of):
-        yield _sentences((line for line in group if layout != "wikitext" or not _HEADING.fullmatch(line)), is_wrapped)
+        lines = (line for line in group if not (markup := _MARKUP.get(layout)) or not markup.fullmatch(line))
+        yield _sentences(itertools.islice(lines, layout == "wikiextractor", None), is_wrapped)  # Without its title.
+
+
+def has_markup(path: Path, encoding: str | None) -> str | None:
+    """Whether a file that is not named as JSON is a table or JSON ("record"), or comes from wikiextractor."""
+    if _suffix(path) in _TABLES:
+        return "record"
+    source = Source(str(path), [columns.TEXT], False, {"encoding": encoding} if encoding else {}, path)
+    if _suffix(path) in (".json", ".jsonl", ".ndjson") or not source.first_lines:
+        return None
+    if re.match(r'\s*\{\s*"\w+"\s*:', source.first_lines[0]) or (
+        "\t" in source.first_lines[0] and delimited.has_header(source)
+    ):
+        return "record"
+    return "wikiextractor" if _DOC_TAG.fullmatch(source.first_lines[0]) else None
+
+
+def summarize(corpus: PathLike, layout: str = "auto", encoding: str | None = None) -> dict[str, Any]:
+    """As a task's summary, with documents for examples."""
+    files, layouts, documents = find_files(corpus), set[str](), 0
+    sample: list[dict[str, Any]] = []
+    if tfrecords.recognizes(files[0]):
+        records = tfrecords.Records(files)
+        layouts, documents = {"tfrecord"}, len(records)
+        sample = [{name: values.tolist() for name, values in records[i].items()} for i in range(min(documents, 5))]
+    for sentence, begins in () if layouts else read_sentences(files, layout, encoding, layouts):
+        if (documents := documents + begins) <= 5:
+            sample += [{"sentences": []}] * begins
+            sample[-1]["sentences"] += [sentence] * (len(sample[-1]["sentences"]) < 20)
+    return {"format": ", ".join(sorted(layouts)), "examples": documents, "labels": {}, "skipped": 0, "sample": sample}
 
 
 def _begins_document(line: str, previous: str, layout: str) -> bool:
+    if layout == "wikiextractor":
+        return line.startswith("<doc ")
     if layout != "wikitext":
         return layout == "line" or (layout == "blank_lines" and not line.strip())
     # A formula broken over lines can look like a title, but it goes on a sentence, from a value to a variable.
@@ -125,6 +169,8 @@ def _detect_layout(lines: list[str], file_count: int) -> str:
     filled = [line for line in lines if line.strip()]
     if filled and _TITLE.fullmatch(filled[0]):
         return "wikitext"
+    if filled and _DOC_TAG.fullmatch(filled[0]):
+        return "wikiextractor"
     blocks = sum(is_filled for is_filled, _ in itertools.groupby(lines, lambda line: bool(line.strip())))
     a_sentence_a_line = sum(len(split_sentences(line)) for line in filled[:500]) <= 1.3 * len(filled[:500])
     is_small_part = file_count > 1 and sum(map(len, lines)) < 2**18

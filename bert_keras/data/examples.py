@@ -1,6 +1,7 @@
 """Whatever a user passes as data, as a stream of checked examples."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
 import tempfile
@@ -8,31 +9,42 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bert_keras.data import class_names, indicators
 from bert_keras.data import columns as column_rules
-from bert_keras.data import indicators
 from bert_keras.data.columns import Column
-from bert_keras.data.formats import READERS, squad
-from bert_keras.data.source import Records, Source
+from bert_keras.data.formats import LAYOUTS, READERS
+from bert_keras.data.source import Records, Report, Source, peek
 from bert_keras.errors import InputError, quote
 from bert_keras.settings.options import Data, ReadOptions
 from bert_keras.system.reporting import log
 
+_FLAT_FORMATS = ("csv", "xlsx")
+
 
 class Example(dict[str, Any]):
-    """A task's fields, and where they came from, for messages."""
+    """A task's fields, where they came from, and the user's own columns if that is a file."""
 
-    def __init__(self, fields: Mapping[str, Any], where: str) -> None:
+    def __init__(self, fields: Mapping[str, Any], where: str, cells: Mapping[str, Any] | None = None) -> None:
         super().__init__(fields)
-        self.where = where
+        self.where, self.cells = where, cells
 
 
-def read(data: Data, columns: Sequence[Column], labelled: bool | None, options: ReadOptions) -> Iterator[Example]:
-    """`labelled` is as for `Source`."""
+def read(
+    data: Data,
+    columns: Sequence[Column],
+    labelled: bool | None,
+    options: ReadOptions,
+    report: Report | None = None,
+    remembered: Mapping[str, Any] | None = None,
+) -> Iterator[Example]:
+    """The arguments are as for `Source`."""
+    source = Source("The data", columns, labelled, options, Path(), report or Report(), remembered or {})
     if isinstance(data, str | os.PathLike):
         with _seekable(Path(data).expanduser()) as path:
-            source = Source(str(data), columns, labelled, options, path)
-            records = next(found for reader in READERS.values() if (found := reader(source)) is not None)
-            yield from _examples(squad.flatten(records), source)
+            source = dataclasses.replace(source, name=str(data), path=path)
+            found = ((name, reader(source)) for name, reader in READERS.items())
+            source.report.format, records = next((name, records) for name, records in found if records is not None)
+            yield from _examples(_flattened(records, source), source)
         return
     if hasattr(data, "itertuples"):
         frame: Any = data
@@ -40,8 +52,28 @@ def read(data: Data, columns: Sequence[Column], labelled: bool | None, options: 
         data = (dict(zip(frame.columns, row, strict=True)) for row in rows)
     if isinstance(data, Mapping) or not isinstance(data, Iterable):
         raise InputError(f"The data is a {type(data).__name__}. Pass a file's path, a list of dicts or a DataFrame.")
-    numbered = ((f"Example {number}", _without_tensors(record)) for number, record in enumerate(data, 1))
-    yield from _examples(squad.flatten(numbered), Source("The data", columns, labelled, options))
+    rows = class_names.named(map(_without_tensors, data), getattr(data, "features", None) or {})
+    yield from _examples(_flattened(((f"Example {n}", row) for n, row in enumerate(rows, 1)), source), source)
+
+
+def _flattened(records: Records, source: Source) -> Records:
+    for where, record in records:
+        if source.report.format in _FLAT_FORMATS or isinstance(record, str):
+            yield where, record
+            continue
+        for name, flatten in LAYOUTS.items():
+            try:
+                if (inner := flatten(where, record, source)) is not None:
+                    source.report.format = name
+                    yield from inner
+                    break
+            except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
+                raise InputError(
+                    f"{where}: this looks like the format {name}, but has another layout ({error!r}). "
+                    "Compare it with the example in docs/data.md."
+                ) from None
+        else:
+            yield where, record
 
 
 def _without_tensors(value: Any) -> Any:
@@ -66,35 +98,66 @@ def _seekable(path: Path) -> Iterator[Path]:
 
 
 def _examples(records: Records, source: Source) -> Iterator[Example]:
-    columns, needed, labelled = source.columns, source.needed, source.labelled
+    columns, needed, labelled, report = source.columns, source.needed, source.labelled, source.report
     wanted = [column for column in columns if labelled is not False or not column.is_target]
     keys: list[Any] | None = None
-    records, chosen = indicators.folded(records, wanted, source.chosen, source.name)
-    for where, record in records:
-        if isinstance(record, str | bytes):
-            if len(needed) > 1:
-                form = ", ".join(f'"{column.field}": ...' for column in needed)
-                raise InputError(f"{where} is one text, and this task needs more. Give a dict or JSON: {{{form}}}.")
-            record = {columns[0].field: record}
-        elif isinstance(record, tuple) and len(record) <= len(columns):
-            record = {column.field: value for column, value in zip(columns, record, strict=False)}
-        elif not isinstance(record, Mapping):
-            fields = ", ".join(column.field for column in wanted if column.required or column is columns[0])
-            raise InputError(f"{where} is {quote(record)}. Expected a string, or a dict with {fields}.")
+    records, source.chosen = indicators.folded(records, wanted, source.chosen, source.name)
+    sample, records = peek(records, 0 if labelled is False else 1000)
+    # SNLI marks an example that has no label with "-". In a table, an empty cell is more often a row that has slipped.
+    has_plus = any(isinstance(record, Mapping) and "+" in map(str, record.values()) for _, record in sample)
+    no_label = [None, *["-"] * (not has_plus), *[""] * (report.format not in _FLAT_FORMATS)]
+    for where, given in records:
+        record = given if isinstance(given, Mapping) else _by_position(given, source, where)
         if keys != list(record):
             is_first, keys = keys is None, list(record)
-            positions = column_rules.match(columns, keys, chosen, where)
+            positions = column_rules.match(columns, keys, source.choice_among(keys), where)
+            report.columns |= {
+                c.flag: keys[positions[c.field]] for c in columns if c.flag in source.chosen and c.field in positions
+            }
             renamed = [f"{field} from {quote(keys[i])}" for field, i in positions.items() if keys[i] != field]
             if is_first and source.path.name and renamed:
                 log.info("%s: taking %s.", source.name, ", ".join(renamed))
             for column in needed:
                 if column.field not in positions:
                     raise column_rules.missing(column, keys, where)
+        if labelled is not False and not source.wants("relations"):
+            relations = record.get("relations") or record.get("spo_list")
+            report.notes["relations are not used by this task"] += len(relations) if isinstance(relations, list) else 0
         cells = {column: record[keys[positions[column.field]]] for column in wanted if column.field in positions}
+        label = next((cell for column, cell in cells.items() if column.kind == "label"), 0)
+        if isinstance(label, str | None) and label in no_label:
+            if labelled:
+                report.skip("examples have no label, and were skipped")
+                continue
+            cells = {column: cell for column, cell in cells.items() if column.kind != "label"}
         if labelled is None:
             cells = {c: cell for c, cell in cells.items() if not c.is_target or column_rules.as_text(cell).strip()}
             if any(
                 column.required and column not in cells for column in wanted
             ):  # A score without its pair is dropped.
                 cells = {c: cell for c, cell in cells.items() if not c.is_target or c.kind == "text"}
-        yield Example({c.field: column_rules.convert(cell, c, where) for c, cell in cells.items()}, where)
+        fields = {column.field: column_rules.convert(cell, column, where) for column, cell in cells.items()}
+        yield Example(fields, where, getattr(given, "cells", record) if labelled is False else None)
+
+
+def _by_position(record: Any, source: Source, where: str) -> dict[str, Any]:
+    """A lone text, or a tuple such as (text, label), (text, text_pair, label) or (words, tags)."""
+    columns, needed = source.columns, source.needed
+    if isinstance(record, str | bytes):
+        if len(needed) > 1:
+            form = ", ".join(f'"{column.field}": ...' for column in needed)
+            raise InputError(f"{where} is one text, and this task needs more. Give a dict or JSON: {{{form}}}.")
+        return {columns[0].field: record}
+    if not isinstance(record, tuple | list) or not 0 < len(record) <= len(columns):
+        fields = ", ".join(c.field for c in columns if c is columns[0] or (c.required and c in needed))
+        raise InputError(f"{where} is {quote(record)}. Expected a string, or a dict with {fields}.")
+    if source.wants("words") and len(record) == 2:
+        return dict(
+            zip(("text", "entities") if isinstance(record[0], str | bytes) else ("words", "tags"), record, strict=True)
+        )
+    required = [column for column in columns if column.required]
+    ends_in_label = source.labelled or not isinstance(record[-1], str | bytes)
+    return {
+        c.field: v
+        for c, v in zip(required if ends_in_label and len(record) == len(required) else columns, record, strict=False)
+    }

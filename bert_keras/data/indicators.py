@@ -54,8 +54,8 @@ def find(
 
 
 def folded(
-    records: Iterator[tuple[str, Any]], columns: Sequence[Column], chosen: Mapping[str, Any], where: str
-) -> tuple[Iterator[tuple[str, Any]], Mapping[str, Any]]:
+    records: Iterator[tuple[str, Any]], columns: Sequence[Column], chosen: dict[str, Any], where: str
+) -> tuple[Iterator[tuple[str, Any]], dict[str, Any]]:
     """Dicts with any such columns gathered into one field, and the choice of columns that then holds."""
     if not any(column.kind == "labels" for column in columns):
         return records, chosen

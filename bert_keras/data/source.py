@@ -2,15 +2,41 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bert_keras.data.columns import Column
 from bert_keras.data.text_files import TextFile
 from bert_keras.settings.options import ReadOptions
 
 Records = Iterator[tuple[str, Any]]  # Each record follows the words that say where it is, such as "a.csv, line 2".
+Item = TypeVar("Item")
+_SAMPLE_LINES = 200
+
+
+class Record(dict[str, Any]):
+    """A task's fields from one row of a table, and all of that row's cells by column."""
+
+    def __init__(self, fields: Mapping[str, Any], cells: Mapping[str, Any]) -> None:
+        super().__init__(fields)
+        self.cells = cells
+
+
+@dataclasses.dataclass
+class Report:
+    """What was found out while reading."""
+
+    format: str = "memory"
+    skipped: int = 0
+    notes: Counter[str] = dataclasses.field(default_factory=Counter)  # Each is a warning, which follows its count.
+    columns: dict[str, Any] = dataclasses.field(default_factory=dict)  # The columns that the user chose, by option.
+
+    def skip(self, why: str) -> None:
+        self.skipped += 1
+        self.notes[why] += 1
 
 
 @dataclasses.dataclass
@@ -20,6 +46,8 @@ class Source:
     labelled: bool | None  # With None, targets are read where there are any, and a blank one counts as absent.
     options: ReadOptions
     path: Path = Path()
+    report: Report = dataclasses.field(default_factory=Report)
+    remembered: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The columns that a model was trained on.
 
     def __post_init__(self) -> None:
         self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
@@ -30,3 +58,22 @@ class Source:
     @functools.cached_property
     def text(self) -> TextFile:
         return TextFile(self.path, self.options.get("encoding"), self.name)
+
+    @functools.cached_property
+    def first_lines(self) -> list[str]:
+        """Those that are not blank. A format is recognized by them."""
+        return list(itertools.islice(filter(str.strip, self.text.lines()), _SAMPLE_LINES))
+
+    def wants(self, field: str) -> bool:
+        return any(column.field == field for column in self.columns)
+
+    def choice_among(self, keys: Sequence[Any], has_names: bool = True) -> dict[str, Any]:
+        """The user's choice of columns, completed by those of the model's training data that these also have."""
+        known = keys if has_names else range(1, len(keys) + 1)
+        return {option: key for option, key in self.remembered.items() if key in known} | self.chosen
+
+
+def peek(items: Iterable[Item], count: int = 1000) -> tuple[list[Item], Iterator[Item]]:
+    """The first items, by which a file's conventions are told, and then all of them."""
+    sample = list(itertools.islice(items := iter(items), count))
+    return sample, itertools.chain(sample, items)

@@ -10,7 +10,7 @@ from typing import Any
 from bert_keras.data import columns as column_rules
 from bert_keras.data import indicators
 from bert_keras.data.columns import SAMPLE_ROWS, Column, as_number
-from bert_keras.data.source import Records, Source
+from bert_keras.data.source import Record, Records, Source
 from bert_keras.errors import InputError, listing, quote
 from bert_keras.system.reporting import log
 
@@ -20,19 +20,23 @@ _TITLE_ROWS = 20
 
 def known_names(source: Source) -> set[str]:
     usual = {name for column in source.columns for name in column.all_names} | {"id", "idx", "index"}
-    return usual | {str(name).strip().lower() for name in source.chosen.values() if not str(name).isdecimal()}
+    return usual | {
+        str(name).strip().lower()
+        for name in {**source.remembered, **source.chosen}.values()
+        if not str(name).isdecimal()
+    }
 
 
 def read_records(rows: Iterator[Row], source: Source) -> Records:
     """Records by field name. The user's choice of columns is applied here, and so is taken from `source`."""
-    table, source.chosen = copy.copy(source), {}
+    table, source.chosen, source.remembered = copy.copy(source), {}, {}
     return _records(rows, table)
 
 
 def _records(rows: Iterator[Row], source: Source) -> Records:
-    name, columns, chosen, needed = source.name, source.columns, source.chosen, source.needed
+    name, columns, needed = source.name, source.columns, source.needed
     may_have_labels = source.labelled is None
-    rows = _without_empty(rows, name, keeps_empty_texts=len(needed) <= 1)
+    rows = _without_empty(rows, source, keeps_empty_texts=len(needed) <= 1)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not sample:
         return
@@ -40,6 +44,8 @@ def _records(rows: Iterator[Row], source: Source) -> Records:
     if start:
         log.info("%s: the %d rows above the table are skipped, from %s.", name, start, quote(sample[0][1][0]))
     body = sample[start + bool(header) :]
+    keys = header or [f"column {number}" for number in range(1, max(len(cells) for _, cells in sample) + 1)]
+    chosen = source.choice_among(keys, bool(header))
     reads_labels = may_have_labels or any(column.is_target for column in needed)
     by_name = [dict(zip(header, cells, strict=False)) for _, cells in body if reads_labels and cells != header]
     if marks := indicators.find(columns, by_name, chosen, name):
@@ -47,6 +53,10 @@ def _records(rows: Iterator[Row], source: Source) -> Records:
     sampled = [cells[: len(header) or None] for _, cells in body]
     positions = _choose_positions(header, sampled, name, columns, chosen, needed, may_have_labels and not marks)
 
+    source.report.columns = {
+        c.flag: header[positions[c.field]] if header else positions[c.field] + 1
+        for c in columns if c.flag in source.chosen and c.field in positions
+    }  # fmt: skip
     last = max([*positions.values(), *map(header.index, marks.keys if marks else ())], default=0)
     widths = Counter(len(cells) for _, cells in body).most_common(1)
     # Without a header, rows may carry extra cells, but not if the usual last cell is one that is read.
@@ -61,7 +71,8 @@ def _records(rows: Iterator[Row], source: Source) -> Records:
                 f"{limit or last + 1} columns. Fill the row in, or put quotes around a text that holds the separator."
             )
         record = {field: cells[index] for field, index in positions.items()}
-        yield where, record | (marks.read(dict(zip(header, cells, strict=False)), where) if marks else {})
+        by_key = dict(zip(keys, cells, strict=False))
+        yield where, Record(record | (marks.read(by_key, where) if marks else {}), by_key)
 
 
 def _choose_positions(
@@ -114,7 +125,7 @@ def _with_optional_labels(
     }
 
 
-def _without_empty(rows: Iterator[Row], name: str, keeps_empty_texts: bool) -> Iterator[Row]:
+def _without_empty(rows: Iterator[Row], source: Source, keeps_empty_texts: bool) -> Iterator[Row]:
     """In a table of one column, a row of "" is an empty text, and a blank line is nothing."""
     skipped = width = 0
     for where, cells in rows:
@@ -124,7 +135,7 @@ def _without_empty(rows: Iterator[Row], name: str, keeps_empty_texts: bool) -> I
         else:
             skipped += 1
     if skipped:
-        log.info("%s: %d empty rows are skipped.", name, skipped)
+        log.info("%s: %d empty rows are skipped.", source.name, skipped)
 
 
 def _find_header(rows: list[list[str]], known: set[str]) -> tuple[int, list[str]]:

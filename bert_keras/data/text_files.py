@@ -91,7 +91,7 @@ class TextFile:
                 sample += line
                 if len(sample) > _CHUNK:
                     break
-        found = chardet.detect(sample.rstrip(b"\x1a"), max_bytes=_CHUNK, include_encodings=_ENCODINGS)
+        found = chardet.detect(sample.rstrip(b"\x1a"), max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
         if found["encoding"] is None:
             raise InputError(f"{self.name} is binary, not text. Save it as CSV, TSV, JSON Lines or xlsx.")
         if found["confidence"] < _LEAST_CONFIDENCE:

@@ -1,1 +1,11 @@
-"""The Keras layers of BERT."""
+"""The Keras layers of BERT. Tasks reach them as attributes of this package, which imports them on first use."""
+
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
+if TYPE_CHECKING:
+    from bert_keras.modeling import crf, exits, heads
+
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, ["crf", "exits", "heads"])
+__all__ = ["crf", "exits", "heads"]

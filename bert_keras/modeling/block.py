@@ -51,11 +51,14 @@ class Block(parts.BuiltLayer):
         tokens = (tokens if picks is None else layout.pick(tokens, picks)) + self.dropout(attended, training=training)
 
         inputs = self.output_norm(tokens) if pre_norm else (tokens := self.attention_norm(tokens))
-        tokens += self.dropout(self._feed_forward(inputs), training=training)
+        tokens += self.dropout(self._feed_forward(inputs, training), training=training)
         return tokens if pre_norm else self.output_norm(tokens), weights
 
-    def _feed_forward(self, tokens: tf.Tensor) -> tf.Tensor:
+    def _feed_forward(self, tokens: tf.Tensor, training: bool) -> tf.Tensor:
         activation, expanded = parts.ACTIVATIONS[self.config.hidden_act], self.expand(tokens)
+        if training and self.expand.lora_enabled:
+            # LoRA is chosen to save memory, and GELU's intermediate results are the largest tensors that a step keeps.
+            activation = tf.recompute_grad(activation)
         if self.config.family.gated:
             values, gates = tf.split(expanded, 2, axis=1)
             return self.contract(activation(values) * gates)

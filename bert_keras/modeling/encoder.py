@@ -35,6 +35,17 @@ class EncoderOptions(KerasOptions, ConfigChanges, total=False):
 
 
 @parts.register
+class AsMask(keras.Operation):
+    """The padding mask as Keras's mask. An .h5 file can name this class, and not Keras's own cast."""
+
+    def call(self, padding_mask: tf.Tensor) -> tf.Tensor:
+        return tf.cast(padding_mask, tf.bool)
+
+    def compute_output_spec(self, padding_mask: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(padding_mask.shape, "bool")
+
+
+@parts.register
 class ToBatch(parts.BuiltLayer):
     """[tokens, hidden] and the padding mask -> [batch, length, hidden], with zeros and Keras's mask for padding."""
 
@@ -49,7 +60,7 @@ class ToBatch(parts.BuiltLayer):
         return vectors
 
     def compute_mask(self, inputs: list[Any], previous_mask: Any) -> Any:
-        return keras.ops.cast(inputs[1], "bool")
+        return AsMask()(inputs[1])
 
     def compute_output_spec(self, inputs: list[keras.KerasTensor]) -> keras.KerasTensor:
         return keras.KerasTensor((*inputs[1].shape, inputs[0].shape[-1]), self.compute_dtype)
@@ -128,7 +139,7 @@ class BertEncoder(keras.Model):
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> dict[str, Any]:
         padding_mask = inputs["padding_mask"] if isinstance(inputs, dict) else inputs[0]
-        return dict.fromkeys(self.output) | {"sequence_output": keras.ops.cast(padding_mask, "bool")}
+        return dict.fromkeys(self.output) | {"sequence_output": AsMask()(padding_mask)}
 
     def encode(
         self,

@@ -80,3 +80,6 @@ class LayerMix(keras.Layer):
     def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
         """The encoder's vectors are zero at padding."""
         return keras.ops.max(keras.ops.abs(keras.ops.take(inputs, 0, axis=1)), axis=-1) > 0
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"name": self.name}

@@ -10,12 +10,14 @@ from typing import Any
 from bert_keras import tasks
 from bert_keras.config import BertConfig
 from bert_keras.data.examples import Example
+from bert_keras.data.source import Report
 from bert_keras.errors import check_range, listing
-from bert_keras.pipelines import task_selection
+from bert_keras.pipelines import task_selection, unknown_characters
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.settings.options import Data, FinetuneOptions, ReadOptions
 from bert_keras.settings.validation import check_names, take
 from bert_keras.system.reporting import log
+from bert_keras.tasks import summary
 from bert_keras.tasks.batches import TrainingBatches
 from bert_keras.tasks.contract import Task
 from bert_keras.tasks.reading import read_labelled
@@ -57,15 +59,18 @@ class FineTuning(Job):
         super().__init__(settings)
         self.reading: ReadOptions = take(rest, ReadOptions)
         self.checkpoint = settings.resize(task_selection.read_checkpoint(model, rest.pop("lowercase", None)))
-        self.task, self.examples = self.read_training_data(task, train, rest)
+        self.report = Report()
+        chosen, self.examples = self.read_training_data(task, train, rest)
+        self.task = dataclasses.replace(chosen, trained_columns=self.report.columns)
         self.held_out = [] if held_out is None else self.read_held_out(held_out)
+        summary.log_summary(summary.summarize(self.task, self.examples, self.report, self.held_out))
 
-    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, list[Example]]:
+    def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         chosen = self.task_from(task, settings)
-        examples = read_labelled(chosen, data, self.reading)
+        examples = read_labelled(chosen, data, self.reading, report=self.report)
         return self.adapted(chosen, examples, bool(settings.get("labels")) or isinstance(task, Task)), examples
 
-    def read_held_out(self, data: Data) -> list[Example]:
+    def read_held_out(self, data: Data) -> Sequence[Example]:
         return read_labelled(self.task, data, self.reading)
 
     def task_from(self, task: Any, settings: dict[str, Any]) -> Task:
@@ -91,7 +96,8 @@ class FineTuning(Job):
         rate = suitable_rate(checkpoint.config) * (_LORA_RATE_FACTOR if self.settings.lora_rank else 1)
         self.rate = self.settings.rate_or(FROZEN_ENCODER_RATE if task.layer_mix else rate)
         self.check_labels(self.held_out)
-        return task.settings() | {
+        unknown_characters.warn(self.pipeline.tokenizer, self.examples)
+        return {name: value for name, value in task.settings().items() if name != "trained_columns"} | {
             "task": task.name,
             "model": checkpoint.source,
             "lowercase": checkpoint.vocabulary.lowercase,
@@ -104,8 +110,10 @@ class FineTuning(Job):
     def check_labels(self, examples: Sequence[Example]) -> None:
         """Scores one prediction in place of all, so that a bad label shows now and not after the first epoch."""
         if labelled := list(filter(self.task.has_labels, examples)):
-            predict = self.pipeline.predict_examples
-            self.task.evaluate(labelled, lambda inputs: [predict(inputs[:1])[0] | {"truncated": True}] * len(inputs))
+            with self.pipeline.predicting() as predict:
+                self.task.evaluate(
+                    labelled, lambda inputs: [predict(inputs[:1])[0] | {"truncated": True}] * len(inputs)
+                )
 
     def stages(self, folder: RunFolder) -> Iterator[Stage]:
         yield from self.validated(self.stage(self.pipeline.network, self.examples, self.rate))
@@ -117,6 +125,8 @@ class FineTuning(Job):
         batches = TrainingBatches(
             pipeline.task, examples, pipeline.featurize, settings.batch_size, settings.seed, make_instances
         )
+        if not batches.truncated:
+            log.info("No text is cut at max_length %d.", pipeline.task.max_length)
         steps = math.ceil(settings.epochs * batches.steps_per_epoch)
         log.info(
             "Training on %s examples for %s steps, at a peak rate of %g.", f"{len(examples):,}", f"{steps:,}", rate
@@ -130,8 +140,9 @@ class FineTuning(Job):
         pipeline, examples = self.pipeline, list(filter(self.task.has_labels, self.held_out))
 
         def validate(step: int, tensorboard: TensorBoardWriter) -> dict[str, Any]:
-            pipeline.task = pipeline.task.tuned_on(examples, pipeline.predict_examples)
-            scores = pipeline.task.evaluate(examples, pipeline.predict_examples)
+            with pipeline.predicting() as predict:
+                pipeline.task = pipeline.task.tuned_on(examples, predict)
+            scores = pipeline.score(examples)
             overall = ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if "/" not in name)
             log.info("Epoch %.3g: %s", step / stage.validate_every, overall)
             _write_scores(tensorboard, scores, pipeline.task, step)
@@ -142,7 +153,7 @@ class FineTuning(Job):
             stage.main_metric, stage.state = pipeline.task.main_metric, lambda: {"settings": pipeline.task.settings()}
         yield stage
         if kept := stage.kept:
-            pipeline.task = pipeline.task.with_settings(kept["settings"])
+            pipeline.task = pipeline.task.with_settings(pipeline.task.settings() | kept["settings"])
             epoch = kept["step"] / stage.validate_every
             log.info("Keeping epoch %.3g, with %s %.4f.", epoch, pipeline.task.main_metric, kept["score"])
 
@@ -156,6 +167,9 @@ class FineTuning(Job):
             None,
         )
         return self.pipeline if is_plain else self.pipeline.rebuilt()
+
+    def load(self, folder: Path) -> None:
+        self.pipeline = Pipeline.trained(task_selection.read_checkpoint(folder), type(self.task), {})
 
     def save(self, folder: Path) -> None:
         self.pipeline.save(folder)

@@ -1,6 +1,7 @@
 """`predict` and `evaluate`, for anything that can answer a batch: a pipeline, a SavedModel or a TFLite file."""
 
 import abc
+import contextlib
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,12 +10,14 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.data.examples import Example
+from bert_keras.data.source import Report
 from bert_keras.errors import check_range
 from bert_keras.pipelines.batching import in_order
 from bert_keras.settings.options import Data, PredictOptions, ReadOptions
 from bert_keras.settings.validation import check_names
 from bert_keras.system.reporting import log, progress
-from bert_keras.tasks.contract import Arrays, Prediction, Task
+from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task
 from bert_keras.tasks.reading import read_labelled, stream_examples
 
 _TIMED_EXAMPLES = 40
@@ -58,15 +61,26 @@ class Predictor(abc.ABC):
             **options: How a file is read.
 
         Returns:
-            A dict for each input, in order.
+            A dict for each input, in order. From a CSV file or a workbook, each has its line or `row`.
 
         Example:
             for prediction in bk.load("runs/reviews").stream("reviews.csv"):
                 print(prediction["label"])
         """
         check_names(options, ReadOptions)
-        examples = stream_examples(self.task, data, False, options)
-        return self._predict_in_order(examples, len(data) if isinstance(data, list) else None, batch_size)
+        return (prediction for _, prediction in self.stream_with_examples(data, batch_size, options))
+
+    def stream_with_examples(
+        self, data: Data, batch_size: int | None, options: ReadOptions
+    ) -> Iterator[tuple[Any, Prediction]]:
+        examples = stream_examples(self.task, data, False, options, report := Report())
+        with progress(
+            "Predicting", total=len(data) if isinstance(data, list) else None, unit=" texts", leave=False
+        ) as bar:
+            for example, prediction in self._predict_in_order(examples, bar, batch_size):
+                if report.format in ("csv", "xlsx"):  # A table's title, header and empty rows get no answer.
+                    prediction["row"] = int(example.where.rpartition(" ")[2])
+                yield example, prediction
 
     def evaluate(
         self, data: Data, per_label: bool = False, batch_size: int | None = None, **options: Unpack[ReadOptions]
@@ -87,24 +101,40 @@ class Predictor(abc.ABC):
         """
         check_names(options, ReadOptions)
         examples = read_labelled(self.task, data, options)
-        scores = self.task.evaluate(examples, lambda inputs: self.predict_examples(inputs, batch_size))
+        scores = self.score(examples, batch_size)
         return {
             name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)
         }
 
-    def predict_examples(self, examples: Sequence[dict[str, Any]], batch_size: int | None = None) -> list[Prediction]:
-        predictions = list(self._predict_in_order(examples, len(examples), batch_size))
-        if cut := sum(prediction["truncated"] for prediction in predictions):
-            log.warning("%s of %s texts were truncated.", f"{cut:,}", f"{len(predictions):,}")
-        return predictions
+    def score(self, examples: Sequence[Example], batch_size: int | None = None) -> dict[str, Any]:
+        with self.predicting(batch_size) as predict:
+            return self.task.evaluate(examples, predict)
+
+    @contextlib.contextmanager
+    def predicting(self, batch_size: int | None = None) -> Iterator[Predict]:
+        """A function from examples to predictions. All its calls share one progress bar, and one warning."""
+        truncated = 0
+
+        def predict(examples: Sequence[dict[str, Any]]) -> list[Prediction]:
+            nonlocal truncated
+            predictions = [prediction for _, prediction in self._predict_in_order(examples, bar, batch_size)]
+            truncated += sum(prediction["truncated"] for prediction in predictions)
+            return predictions
+
+        with progress("Predicting", unit=" texts", leave=False) as bar:
+            yield predict
+        if truncated:
+            log.warning("%s texts were truncated.", f"{truncated:,}")
 
     def _predict_in_order(
-        self, examples: Iterable[dict[str, Any]], total: int | None, batch_size: int | None
-    ) -> Iterator[Prediction]:
+        self, examples: Iterable[Any], bar: Any, batch_size: int | None
+    ) -> Iterator[tuple[Any, Prediction]]:
         check_range("batch_size", 1 if batch_size is None else batch_size, 1)
-        with progress("Predicting", total=total, unit=" texts", leave=False) as bar:
-            for example, answer in in_order(self.task, self.answer, examples, bar, batch_size):
-                yield self.task.present(example, answer, self.vocabulary) | {"truncated": bool(answer["truncated"])}
+        for example, answer in in_order(self.task, self.answer, examples, bar, batch_size):
+            yield (
+                example,
+                self.task.present(example, answer, self.vocabulary) | {"truncated": bool(answer["truncated"])},
+            )
 
     def latency(self, examples: Sequence[dict[str, Any]]) -> float:
         """Milliseconds from one raw text to its answer: the median of three passes over an even sample."""

@@ -54,15 +54,15 @@ def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) 
     kind = tasks.task_class(task or checkpoint.task or tasks.DEFAULT_TASK)
     limit = {"max_length": min(checkpoint.config.max_length, kind.longest_default_length)}
     stored = checkpoint.settings if kind.name == checkpoint.task else {}
-    return kind.with_settings(limit | stored | _given(task, settings))
+    return kind.with_settings(kind.overruled(limit | stored, _given(task, settings)))
 
 
 def for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any]) -> Task:
     kind = tasks.task_class(task)
     limit = {"max_length": min(checkpoint.config.max_length, kind.max_length)}
     stored = checkpoint.settings if kind.name == checkpoint.task else {}
-    stored = {name: value for name, value in stored.items() if name not in kind.set_by_data}
-    return kind.with_settings(stored | limit | _given(task, settings))
+    stored = {name: value for name, value in stored.items() if name not in (*kind.set_by_data, "trained_columns")}
+    return kind.with_settings(kind.overruled(stored | limit, _given(task, settings)))
 
 
 def _given(task: Any, settings: dict[str, Any]) -> dict[str, Any]:

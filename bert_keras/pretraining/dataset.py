@@ -1,8 +1,8 @@
 """Pretraining batches. Example number n is a function of n and the seed, and of nothing drawn before it."""
 
 import dataclasses
-import itertools
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -10,14 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.data import corpus as corpus_files
+from bert_keras.data import tfrecords
 from bert_keras.errors import InputError, check_choice, check_instance, check_range
 from bert_keras.pretraining import objectives, shards
 from bert_keras.pretraining.masking import Masker
 from bert_keras.pretraining.objectives.contract import Rows
-from bert_keras.pretraining.preparation import prepare
+from bert_keras.pretraining.preparation import fingerprint, prepare
+from bert_keras.pretraining.records import RecordBatches, shuffling_stride
 from bert_keras.pretraining.shards import Split
 from bert_keras.settings.options import Corpus, ObjectiveOptions
 from bert_keras.settings.validation import check_names, check_types
+from bert_keras.system.reporting import log
 from bert_keras.text.packing import special_token_count
 from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.training.trainer import Batch, epoch_dataset
@@ -51,7 +55,6 @@ class Batches:
     def __init__(
         self, corpus: Split, vocabulary: Vocabulary, settings: ExampleSettings, batch_size: int, seed: int
     ) -> None:
-        check_range("batch_size", batch_size, 1)
         if corpus.tokens < 2 * corpus.documents or not corpus.tokens:
             raise InputError(
                 f"The corpus has {corpus.tokens} tokens in {corpus.documents} documents: too few to learn "
@@ -69,9 +72,7 @@ class Batches:
         # An epoch draws one example from each of this many equal stretches of the corpus.
         self.examples_per_epoch = max(math.ceil(corpus.tokens / self._room), corpus.documents)
         self.steps_per_epoch = math.ceil(self.examples_per_epoch / batch_size)
-        # Striding by about the golden ratio visits every stretch once, well mixed, with no list to shuffle.
-        strides = itertools.count(int(0.618034 * self.examples_per_epoch))
-        self._stride = next(stride for stride in strides if math.gcd(stride, self.examples_per_epoch) == 1)
+        self._stride = shuffling_stride(self.examples_per_epoch)
 
     def __call__(self, step: int, rows: slice = slice(None)) -> Batch:
         numbers = range(step * self._batch_size, (step + 1) * self._batch_size)[rows]
@@ -115,6 +116,46 @@ class Batches:
         return np.concatenate([start, passages[0], *between, passages[1], separator]), len(passages[0]) + 2, label
 
 
+class Examples:
+    """A corpus of text or of TFRecords, split for training and for validation."""
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer, settings: ExampleSettings, held_out: float, **reading: Any
+    ) -> None:
+        self._vocabulary, self._records = tokenizer.vocabulary, None
+        corpus = corpus if isinstance(corpus, str | os.PathLike) else corpus_files.listed(corpus)
+        files = [] if isinstance(corpus, list) and corpus_files.are_texts(corpus) else corpus_files.find_files(corpus)
+        self.train: Any
+        self.held_out: Any
+        if files and tfrecords.recognizes(files[0]):
+            self._records, self.name = (
+                tfrecords.Records(files),
+                fingerprint(files, tokenizer, ["tfrecord", None], False),
+            )
+            if dataclasses.replace(settings, max_length=ExampleSettings.max_length) != ExampleSettings():
+                raise InputError("TFRecords hold their own pairs and masks. Leave out the options that make those.")
+            first = len(self._records) - min(round(held_out * len(self._records)), 1000)
+            self.train, self.held_out = range(first), range(first, len(self._records)) or None
+            self.length = len(self._records[0]["input_ids"])
+            log.info(
+                "Taking %s records of %d tokens as they are, and holding out the last %d.",
+                f"{len(self._records):,}",
+                self.length,
+                len(self._records) - first,
+            )
+        else:
+            prepared = prepare(corpus, tokenizer, settings.whole_words, **reading)
+            (self.train, self.held_out), self.name, self.length = prepared.split(held_out), prepared.folder.name, 0
+            if held_out:
+                log.info("Holding out %d documents.", self.held_out.documents if self.held_out else 0)
+
+    def batches(self, split: Any, settings: ExampleSettings, batch_size: int, seed: int) -> Batches | RecordBatches:
+        check_range("batch_size", batch_size, 1)
+        if self._records is None:
+            return Batches(split, self._vocabulary, settings, batch_size, seed)
+        return RecordBatches(self._records, split, self._vocabulary, batch_size, seed)
+
+
 def pretraining_dataset(
     corpus: Corpus,
     tokenizer: Tokenizer,
@@ -147,11 +188,10 @@ def pretraining_dataset(
     check_instance("The tokenizer", tokenizer, Tokenizer, "Make one with Tokenizer.from_pretrained.")
     check_choice("split", split, ("all", "train", "held_out"))
     examples = ExampleSettings.for_model(tokenizer.vocabulary, ExampleSettings.max_length, settings)
-    prepared = prepare(corpus, tokenizer, examples.whole_words, layout, encoding)
-    train, held_out = prepared.split(0 if split == "all" else HELD_OUT_SHARE)
-    if (documents := held_out if split == "held_out" else train) is None:
-        raise InputError(
-            f"The corpus has {prepared.documents} documents, and holding some out takes 4 distinct ones. Add text."
-        )
-    batches = Batches(documents, tokenizer.vocabulary, examples, batch_size, seed)
+    source = Examples(
+        corpus, tokenizer, examples, 0 if split == "all" else HELD_OUT_SHARE, layout=layout, encoding=encoding
+    )
+    if (chosen := source.held_out if split == "held_out" else source.train) is None:
+        raise InputError("The corpus is too small to hold some of it out, which takes 4 distinct documents. Add text.")
+    batches = source.batches(chosen, examples, batch_size, seed)
     return epoch_dataset(batches, batches.steps_per_epoch, repeats_itself=split == "held_out")

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.errors import InputError, check_range
-from bert_keras.pretraining.dataset import Batches, ExampleSettings
+from bert_keras.pretraining.dataset import Batches, Examples, ExampleSettings
 from bert_keras.pretraining.model import BertPretrainer
-from bert_keras.pretraining.preparation import prepare
+from bert_keras.pretraining.records import RecordBatches
 from bert_keras.settings.options import Corpus
 from bert_keras.system.reporting import log, progress
 from bert_keras.text.tokenizer import Tokenizer
@@ -38,7 +38,7 @@ class Scorer:
         return means | {"loss": total_loss(means)}
 
 
-def sample(batches: Batches, examples: int) -> list[Batch]:
+def sample(batches: Batches | RecordBatches, examples: int) -> list[Batch]:
     return [batches(step) for step in range(math.ceil(examples / BATCH_SIZE))]
 
 
@@ -61,8 +61,8 @@ class PretrainingEvaluator:
     ) -> dict[str, float]:
         """Losses and accuracies on at most `examples` rows, spread evenly over the corpus."""
         check_range("examples", examples, 1)
-        corpus = prepare(data, self._tokenizer, self._settings.whole_words, layout, encoding)
-        batches = Batches(corpus.whole(), self._tokenizer.vocabulary, self._settings, BATCH_SIZE, seed)
+        source = Examples(data, self._tokenizer, self._settings, 0, layout=layout, encoding=encoding)
+        batches = source.batches(source.train, self._settings, BATCH_SIZE, seed)
         examples = min(examples, batches.examples_per_epoch)
         log.info(
             "Scoring a sample of %s of the corpus's %s examples.", f"{examples:,}", f"{batches.examples_per_epoch:,}"

@@ -20,7 +20,7 @@ from bert_keras.settings.validation import check_names, take
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training.compiled import Compared
+from bert_keras.training.losses import Compared
 from bert_keras.training.step import ModelWithLoss, Tensors
 
 

@@ -28,13 +28,13 @@ _HELD_OUT_CANDIDATES = 1000
 def prepare(
     corpus: Any, tokenizer: Tokenizer, whole_words: bool = False, layout: str = "auto", encoding: str | None = None
 ) -> PreparedCorpus:
-    if not isinstance(corpus, str | os.PathLike) and corpus_files.are_texts(corpus := _listed(corpus)):
+    if not isinstance(corpus, str | os.PathLike) and corpus_files.are_texts(corpus := corpus_files.listed(corpus)):
         with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:  # A document a record, as in a user's file.
             file.writelines(json.dumps({"text": text}) + "\n" for text in corpus)
             file.flush()
             return prepare(file.name, tokenizer, whole_words)
     files = corpus_files.find_files(corpus)
-    folder = cache_folder() / "corpora" / _fingerprint(files, tokenizer, [whole_words, layout, encoding])
+    folder = cache_folder() / "corpora" / fingerprint(files, tokenizer, [whole_words, layout, encoding])
     if (folder / shards.MANIFEST).exists():
         log.info("Reusing the prepared corpus in %s.", folder)
     else:
@@ -58,21 +58,18 @@ def prepare(
     return prepared
 
 
-def _listed(corpus: Iterable[Any]) -> list[Any]:
-    items = (item.numpy() if hasattr(item, "numpy") else item for item in corpus)
-    return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
-
-
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "bert-keras"
     return Path(os.environ.get("BERT_KERAS_CACHE") or default).expanduser()
 
 
-def _fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any]) -> str:
+def fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any], is_text: bool = True) -> str:
     vocabulary = tokenizer.vocabulary
     described = [shards.FORMAT_VERSION, options, vocabulary.tokens, vocabulary.merges, vocabulary.settings()]
     digest = hashlib.sha256(ascii(described).encode() + vocabulary.sentencepiece_model)
     for path in files:
+        # A cache may hold such a file read as plain text, markup and all.
+        digest.update(((is_text and corpus_files.has_markup(path, options[-1])) or "").encode())
         try:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest() + "".join(path.suffixes).encode())

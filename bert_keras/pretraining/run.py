@@ -12,10 +12,9 @@ from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, check_range, listing
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.pretraining import evaluation
-from bert_keras.pretraining.dataset import HELD_OUT_SHARE, Batches, ExampleSettings
+from bert_keras.pretraining.dataset import HELD_OUT_SHARE, Examples, ExampleSettings
 from bert_keras.pretraining.model import BertPretrainer
 from bert_keras.pretraining.monitor import Monitor
-from bert_keras.pretraining.preparation import prepare
 from bert_keras.settings.options import Corpus, CorpusOptions, PretrainOptions
 from bert_keras.settings.validation import check_names, take
 from bert_keras.system import storage
@@ -69,22 +68,30 @@ class Pretraining(Job):
 
     def prepare(self) -> dict[str, Any]:
         start, examples, settings = self.start, self.examples, self.settings
-        prepared = prepare(self.corpus, self.tokenizer, examples.whole_words, **self.reading)
-        train, self.held_out = prepared.split(settings.held_out)
-        log.info("Holding out %d documents.", self.held_out.documents if self.held_out else 0)
+        source = Examples(self.corpus, self.tokenizer, examples, settings.held_out, **self.reading)
+        if source.length and (settings.long_share or source.length > start.config.max_length):
+            raise InputError(f"The TFRecords have {source.length} tokens each. Use one phase, and a model that long.")
+        self.held_out = source.held_out
         by_end = {end: dataclasses.replace(examples, max_length=length) for end, length in self.lengths.items()}
         self.phases = [
-            Phase(end, Batches(train, start.vocabulary, phase, settings.batch_size, settings.seed))
-            for end, phase in by_end.items()
+            Phase(end, source.batches(source.train, one, settings.batch_size, settings.seed))
+            for end, one in by_end.items()
         ]
-        self.fixed = Batches(self.held_out or train, start.vocabulary, examples, evaluation.BATCH_SIZE, settings.seed)
+        self.fixed = source.batches(source.held_out or source.train, examples, evaluation.BATCH_SIZE, settings.seed)
+        inputs, _ = self.fixed(0)
+        tokens = [start.vocabulary.tokens[i] for i in inputs["token_ids"][0, : inputs["padding_mask"][0].sum()]]
+        log.info("An example: %s", " ".join(tokens[:64]))
         with settings.building(self.strategy):
             if start.weights:
                 self.model = BertPretrainer.from_checkpoint(start, objective=examples.objective)
             else:
                 self.model = BertPretrainer(BertEncoder(start.config), objective=examples.objective)
             settings.freeze(self.model.encoder)
-        sources = {"model": start.source, "corpus or vocabulary": prepared.folder.name}
+        sources = {
+            "model": start.source,
+            "corpus or vocabulary": source.name,
+            "model's fingerprint": start.fingerprint(),
+        }
         return dataclasses.asdict(examples) | start.config.to_dict() | sources
 
     def stages(self, folder: RunFolder) -> Iterator[Stage]:
@@ -99,6 +106,9 @@ class Pretraining(Job):
             validates_first=True,
         )
         folder.tensorboard.projector(self.model.encoder.embeddings.tokens.embeddings.numpy(), vocabulary.tokens)
+
+    def load(self, folder: Path) -> None:
+        self.model = BertPretrainer.from_pretrained(folder, objective=self.examples.objective)
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder, self.tokenizer)

@@ -28,6 +28,8 @@ class ReadOptions(EncodingOption, total=False):
     pair_column: Annotated[str | int, "The second text's column."]
     label_column: Annotated[str | int, "The label's column; for multilabel, also several of 0 and 1, as in a,b,c."]
     separator: Annotated[str, "A table's delimiter: one character, or tab."]
+    inclusive_ends: Annotated[bool, "An entity's end is its last character; --noinclusive_ends: one past it."]
+    first_choice: Annotated[int, "The number by which the labels name the first choice: 0 or 1."]
 
 
 class PredictOptions(ReadOptions, total=False):
@@ -117,7 +119,9 @@ class ObjectiveOptions(LengthOption, total=False):
 
 
 class CorpusOptions(EncodingOption, total=False):
-    layout: Annotated[str, "What separates documents: blank_lines, file, line or wikitext. Default: auto."]
+    layout: Annotated[
+        str, "What separates documents: blank_lines, file, line, wikitext or wikiextractor. Default: auto."
+    ]
 
 
 class PretrainOptions(TrainingOptions, ObjectiveOptions, CorpusOptions, total=False):

@@ -22,28 +22,34 @@ _EXPECTED = {
 
 def check_types(settings: Any) -> None:
     """Checks a dataclass's fields. A value that means the same is converted, as 1e4 is to 10000."""
-    import pydantic  # Here, so that `--help` does not wait for it.
-
     for field in dataclasses.fields(settings):
-        if (value := getattr(settings, field.name)) is not field.default and not isinstance(field.type, str):
-            plain = _plain(value)
-            if field.type == tuple[str, ...] and isinstance(plain, list | tuple):
+        if (value := getattr(settings, field.name)) is not field.default:
+            import pydantic  # Here, so that `--help` does not wait for it.
+
+            plain, annotation = _plain(value), _annotations(settings.__class__).get(field.name, Any)
+            if annotation == tuple[str, ...] and isinstance(plain, list | tuple):
                 plain = [
                     str(item) if isinstance(item, bool) else item for item in plain
                 ]  # Labels may be True and False.
             try:
                 # A string in place of a number or a switch is a mistake, though pydantic could parse it.
-                checked = _adapter(typing.cast(Any, field.type)).validate_python(
-                    plain, strict=isinstance(plain, str | bool) or None
-                )
+                checked = _adapter(annotation).validate_python(plain, strict=isinstance(plain, str | bool) or None)
             except pydantic.ValidationError as error:
                 first = error.errors()[0]
-                expected = _EXPECTED.get(first["type"].partition("_")[0], field.type)
+                expected = _EXPECTED.get(first["type"].partition("_")[0], annotation)
                 name = f"An item of {field.name}" if first["loc"] else field.name
                 raise InputError(f"{name} is {quote(first['input'])}, but must be {expected}. Change it.") from None
             object.__setattr__(
                 settings, field.name, plain if type(plain) is int and type(checked) is float else checked
             )
+
+
+@functools.cache
+def _annotations(kind: type) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(kind)
+    except NameError:  # A user's task may name a type that is local to a function.
+        return {}
 
 
 def _plain(value: Any) -> Any:

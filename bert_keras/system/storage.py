@@ -101,7 +101,7 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(
-                f"{folder} is in use by another run. Wait for it, or choose another output folder."
+                f"{folder} is in use by another run or export. Wait for it, or choose another output folder."
             ) from None
         except OSError:
             pass  # Some network file systems have no locks.

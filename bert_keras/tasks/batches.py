@@ -4,13 +4,14 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError
+from bert_keras.system.disk_list import DiskList
 from bert_keras.system.reporting import progress
 from bert_keras.tasks.contract import Arrays, Featurize, Task
 from bert_keras.tasks.reading import warn_of
@@ -20,6 +21,7 @@ from bert_keras.training.trainer import Batch
 _FEAtraining_unitsRIZED_AT_ONCE = 256
 
 _FEATURIZED_AT_ONCE = 256
+Shapes = dict[str, tuple[int, ...]]
 _BUCKETS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
 
@@ -37,26 +39,44 @@ class TrainingBatches:
     ) -> None:
         self._batch_size, self._seed = batch_size, seed
         notes: Counter[str] = Counter()
+        self.truncated = 0
+        self._largest: list[Shapes] = [{}, {}]  # Of the inputs, and of the targets.
 
         def featurize_and_count(inputs: Sequence[dict[str, Any]]) -> Arrays:
             features = featurize(inputs)
-            notes[f"texts were truncated (max_length is {task.max_length})"] += int(features["truncated"].sum())
+            self.truncated += int(features["truncated"].sum())
             return features
 
-        self._instances: list[Batch] = []
-        for _, alike in itertools.groupby(progress("Preparing", examples, unit=" examples"), task.fields_of):
-            while chunk := list(itertools.islice(alike, _FEAtraining_unitsRIZED_AT_ONCE)):
-                for inputs, targets in (make_instances or task.training_units)(chunk, featurize_and_count, notes):
-                    targets = targets | {"weight": float(targets.get("weight", 1))}
-                    self._instances.append((inputs, {name: _as_array(value) for name, value in targets.items()}))
+        def instances() -> Iterator[Batch]:
+            for _, alike in itertools.groupby(progress("Preparing", examples, unit=" examples"), task.fields_of):
+                while chunk := list(itertools.islice(alike, _FEATURIZED_AT_ONCE)):
+                    made = [
+                        (
+                            inputs,
+                            {
+                                n: _as_array(v)
+                                for n, v in (targets | {"weight": float(targets.get("weight", 1))}).items()
+                            },
+                        )
+                        for inputs, targets in (make_instances or task.training_units)(
+                            chunk, featurize_and_count, notes
+                        )
+                    ]
+                    for largest, side in zip(self._largest, zip(*made, strict=True), strict=False):
+                        largest |= {
+                            n: tuple(map(max, size, largest.get(n, size))) for n, size in _largest(side).items()
+                        }
+                    yield from made
+
+        self._instances = DiskList(instances(), _pack, _unpack)
+        notes[f"texts were truncated (max_length is {task.max_length})"] = self.truncated
         warn_of(notes)
         if not self._instances:
             raise InputError(
                 f"None of the {len(examples):,} examples has anything to learn from. Check the texts and labels."
             )
-        self._is_grouped = any(len(inputs["token_ids"]) > 1 for inputs, _ in self._instances)
+        self._is_grouped = self._largest[0]["token_ids"][0] > 1
         self.steps_per_epoch = math.ceil(len(self._instances) / batch_size)
-        self._largest = [_largest(side) for side in zip(*self._instances, strict=True)]
         self._order = functools.lru_cache(2)(self._shuffle)
 
     def batch(self, step: int, rows: slice = slice(None), in_buckets: bool = False) -> Batch:
@@ -71,7 +91,7 @@ class TrainingBatches:
         inputs["padding_mask"][~is_real, :, 1:] = 0  # The encoder then skips nearly all of these rows.
         return inputs if self._is_grouped else {name: values[:, 0] for name, values in inputs.items()}, targets
 
-    def _rounded(self, shapes: list[dict[str, tuple[int, ...]]]) -> list[dict[str, tuple[int, ...]]]:
+    def _rounded(self, shapes: list[Shapes]) -> list[Shapes]:
         """XLA compiles once for each shape, so every axis that varies follows one of a few lengths."""
         (rows, length), (most_rows, _) = shapes[0]["token_ids"], self._largest[0]["token_ids"]
         bucket = next((size for size in _BUCKETS if size >= length), 1 << (length - 1).bit_length())
@@ -90,16 +110,29 @@ class TrainingBatches:
         return np.random.default_rng([self._seed, epoch]).permutation(len(self._instances))
 
 
+def _pack(instance: Batch) -> Any:
+    return [
+        {name: (array.dtype.char, array.shape, array.tobytes()) for name, array in side.items()} for side in instance
+    ]
+
+
+def _unpack(packed: Any) -> Batch:
+    inputs, targets = (
+        {n: np.frombuffer(data, kind).reshape(shape) for n, (kind, shape, data) in side.items()} for side in packed
+    )
+    return inputs, targets
+
+
 def _as_array(value: Any) -> np.ndarray:
     array = np.asarray(value)
     return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
 
 
-def _largest(instances: Sequence[Arrays]) -> dict[str, tuple[int, ...]]:
+def _largest(instances: Sequence[Arrays]) -> Shapes:
     return {name: tuple(map(max, zip(*(one[name].shape for one in instances), strict=True))) for name in instances[0]}
 
 
-def _stack(instances: Sequence[Arrays], shapes: dict[str, tuple[int, ...]]) -> Arrays:
+def _stack(instances: Sequence[Arrays], shapes: Shapes) -> Arrays:
     """Pads every axis with zeros."""
     stacked = {name: np.zeros((len(instances), *shape), instances[0][name].dtype) for name, shape in shapes.items()}
     for row, one in enumerate(instances):

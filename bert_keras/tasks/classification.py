@@ -1,22 +1,22 @@
 """One label for a text or a pair of texts."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import LABEL, PAIR, TEXT
 from bert_keras.data.examples import Example
-from bert_keras.errors import InputError, check_range, quote
-from bert_keras.modeling.exits import Exits
-from bert_keras.modeling.heads import LinearHead
+from bert_keras.errors import InputError, check_range, listing, quote
+from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import (
@@ -25,10 +25,10 @@ from bert_keras.tasks.contract import (
     Prediction,
     Task,
     Tensors,
+    predictions_of,
 )
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
-from bert_keras.training.compiled import Compared
-from bert_keras.training.losses import cross_entropy, is_correct
+from bert_keras.training.losses import Compared, cross_entropy, is_correct
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,7 @@ class Classification(SequenceTask):
     main_metric = "accuracy"
     measures = ("loss", "accuracy")
     set_by_data = ("class_weights", "early_exit", "exit_threshold")
+    merges_alike_labels = True
     vector_output = "scores"
     runners_up = ("exit_layer",)
     optional_layers = Task.optional_layers | dict.fromkeys(("early_exit", "exit_threshold"), "early_exit")
@@ -71,6 +72,11 @@ class Classification(SequenceTask):
                 "early_exit does not go with windows or layer_mix, which need every layer and window. Choose one."
             )
 
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        if labelled and self.labels and example["label"].isdecimal() and example["label"] not in self.labels:
+            notes[f"labels are numbers, and are read as ids in the order {listing(self.labels, 4)}"] += 1
+        return example
+
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         labels = self.labels or label_names.learn(example["label"] for example in examples)
         counts = Counter(labels[label_names.id_of(e["label"], labels, e.where)] for e in examples)
@@ -83,10 +89,10 @@ class Classification(SequenceTask):
 
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=2)
-        return LinearHead(config, len(self.labels))
+        return modeling.heads.LinearHead(config, len(self.labels))
 
-    def exits(self, config: BertConfig) -> Exits | None:
-        return Exits(config, len(self.labels)) if self.early_exit else None
+    def exits(self, config: BertConfig) -> modeling.exits.Exits | None:
+        return modeling.exits.Exits(config, len(self.labels)) if self.early_exit else None
 
     def targets(self, example: Example) -> dict[str, Any]:
         label_id = label_names.id_of(example["label"], self.labels, example.where)
@@ -118,9 +124,9 @@ class Classification(SequenceTask):
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         """With two labels, `f1` is the second one's, as in GLUE. With more, it is the mean over labels."""
-        gold = [self.targets(example)["label"] for example in examples]
-        confusion = np.zeros((len(self.labels),) * 2, int)
-        np.add.at(confusion, (gold, [self.labels.index(p["label"]) for p in predict(examples)]), 1)
+        confusion = np.zeros((len(self.labels),) * 2, np.int32)
+        for example, prediction in predictions_of(predict, examples):
+            confusion[self.targets(example)["label"], self.labels.index(prediction["label"])] += 1
         by_label = metrics.per_label(self.labels, confusion.diagonal(), confusion.sum(0), confusion.sum(1))
         return {
             "accuracy": float(np.trace(confusion) / len(examples)),

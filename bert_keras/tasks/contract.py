@@ -1,15 +1,15 @@
 """What every task provides. Training, the command line and the exporters know a task only through this class."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
@@ -17,19 +17,24 @@ from bert_keras.config import BertConfig
 from bert_keras.data.columns import Column
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing, quote
+from bert_keras.settings.options import ReadOptions
 from bert_keras.settings.validation import check_types
+from bert_keras.system.deferred import keras, tf
 from bert_keras.text import packing
-from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.compiled import Compared
+from bert_keras.training.losses import Compared
 
-Tensors = dict[str, tf.Tensor]
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
+
+Tensors = dict[str, "tf.Tensor"]
 Arrays = dict[str, np.ndarray]
 Instances = Iterator[tuple[Arrays, dict[str, Any]]]  # The inputs and targets that batches are made of.
 Prediction = dict[str, Any]
 Featurize = Callable[[Sequence[dict[str, Any]]], Arrays]
 Predict = Callable[[Sequence[dict[str, Any]]], list[Prediction]]
 
+_PREDICTED_AT_ONCE = 1024
 COVERED_TOKENS = 10_240  # What the default cap on windows reaches.
 
 
@@ -51,6 +56,7 @@ class Task(abc.ABC):
     Args:
         max_length: Tokens in one row of the encoder.
         layer_mix: Freeze the encoder, and learn a mix of its layers.
+        trained_columns: The columns that were chosen for training. `evaluate` and `predict` take them too.
 
     Example:
         class Head(keras.Layer):
@@ -82,6 +88,7 @@ class Task(abc.ABC):
 
     max_length: int = 128
     layer_mix: bool = False
+    trained_columns: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False, compare=False)
 
     name: ClassVar[str]
     columns: ClassVar[tuple[Column, ...]]
@@ -94,6 +101,7 @@ class Task(abc.ABC):
     vector_output: ClassVar[str | None] = None  # The output of floats that is the whole answer, if one is.
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
+    merges_alike_labels: ClassVar[bool] = False  # Whether "good" and "Good" are one label.
     optional_layers: ClassVar[dict[str, str]] = {"layer_mix": "layer_mix"}  # The stored layer that a setting needs.
     architecture: ClassVar[str] = ""  # The suffix of the transformers class, such as "ForMultipleChoice".
     distiller: ClassVar[Any] = None  # The `Distiller` subclass that teaches this task to a student.
@@ -149,6 +157,23 @@ class Task(abc.ABC):
             )
         return max(filled, key=len)
 
+    @classmethod
+    def overruled(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """A checkpoint's settings under those that a user gives."""
+        return stored | given
+
+    def settle_conventions(self, examples: Iterator[Example], options: ReadOptions) -> Iterator[Example]:
+        """Before `prepare`: rewrites what only many examples together can show, such as whether labels count from 1."""
+        return examples
+
+    def labels_in(self, example: Example) -> Sequence[str]:
+        """What a summary of the data counts."""
+        return [example[column.field] for column in self.columns if column.kind == "label" and column.is_target]
+
+    def show(self, example: Example) -> dict[str, Any]:
+        """A prepared example, as `inspect` prints it."""
+        return dict(example)
+
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         """Checks and tidies an example as it is read. Each count in `notes` becomes a warning."""
         return example
@@ -163,7 +188,7 @@ class Task(abc.ABC):
         """This task with the settings that follow from its training data, such as the labels."""
         return self
 
-    def fits_head_of(self, other: "Task") -> bool:
+    def fits_head_of(self, other: Task) -> bool:
         """Whether a head that was trained for `other` means the same here."""
         return type(other) is type(self) and getattr(other, "labels", None) == getattr(self, "labels", None)
 
@@ -262,6 +287,12 @@ class Task(abc.ABC):
     def tuned_on(self, examples: Sequence[Example], predict: Predict) -> Self:
         """This task with the decoding settings that score best on held-out examples."""
         return self
+
+
+def predictions_of(predict: Predict, examples: Sequence[Example]) -> Iterator[tuple[Example, Prediction]]:
+    """Each example with its prediction, a part at a time: with many labels, all the scores would not fit in memory."""
+    for first in range(0, len(examples), _PREDICTED_AT_ONCE):
+        yield from zip(part := examples[first : first + _PREDICTED_AT_ONCE], predict(part), strict=True)
 
 
 def window_cap(max_windows: int | None, stride: int) -> int:

@@ -4,6 +4,8 @@ The record points into the text by character, so teacher and student need not sh
 a label, its target is a weighted mean of the label and the teacher's answer.
 """
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 from collections import Counter
@@ -11,9 +13,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import tensorflow as tf
 
 from bert_keras.data.examples import Example
+from bert_keras.system.deferred import tf
 from bert_keras.tasks.contract import Arrays, Featurize, Instances, Tensors
 from bert_keras.training.losses import divergence
 

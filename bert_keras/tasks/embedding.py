@@ -1,26 +1,27 @@
 """A vector for a text. It is trained and scored on pairs of texts with a similarity."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.record import Head
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import PAIR, SCORE, TEXT
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.modeling.heads import PoolingHead
+from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Tensors, rows_of, unit_inputs
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.sequence import SequenceTask
 from bert_keras.text import packing
-from bert_keras.training.compiled import Compared
+from bert_keras.training.losses import Compared
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Embedding(SequenceTask):
         states = config.num_hidden_layers + 1
         for layer in self.layers:
             check_range("A layer to pool", layer, -states, states - 1)
-        return PoolingHead(self.pooling, [layer % states for layer in self.layers])
+        return modeling.heads.PoolingHead(self.pooling, [layer % states for layer in self.layers])
 
     def large_outputs(self) -> tuple[str, ...]:
         return ("token_vectors",)
@@ -122,9 +123,7 @@ class Embedding(SequenceTask):
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         vectors = self.instance_vectors(outputs, features, targets["side"], 2)
-        return Compared(
-            targets["cosine"][:, None], tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)[:, None], tf.identity
-        )
+        return Compared(targets["cosine"][:, None], tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)[:, None], "linear")
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         wanted, cosines, *_ = self.compare(outputs, features, targets)

@@ -1,26 +1,28 @@
 """The likeliest tokens for each mask in a text, from the head that pretraining left."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import LABEL, TEXT, as_list, as_text
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing
-from bert_keras.modeling.heads import MaskedLanguageHead
+from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Prediction, Task, Tensors, unit_inputs
 from bert_keras.text import flat, packing
-from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.compiled import Compared
-from bert_keras.training.losses import cross_entropy
+from bert_keras.training.losses import Compared, cross_entropy
+
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
 
 _ANSWERS = dataclasses.replace(LABEL, kind="any", names=("label", "labels", "answer", "answers", "target", "tokens"))
 
@@ -64,7 +66,7 @@ class FillMask(Task):
 
     def head(self, config: BertConfig) -> keras.Layer:
         check_range("top_k", self.top_k, 1, config.vocab_size)
-        return MaskedLanguageHead(config)
+        return modeling.heads.MaskedLanguageHead(config)
 
     def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
         features = featurize(examples)

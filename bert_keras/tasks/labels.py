@@ -1,18 +1,33 @@
 """Label names: learning them from data, and finding a label's id."""
 
-import re
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
 
-import tensorflow as tf
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from bert_keras.errors import InputError, listing, quote
+from bert_keras.system.deferred import tf
 
 MAX_LABELS = 10_000
 
 
-def learn(labels: Iterable[str]) -> tuple[str, ...]:
+def _plain(label: str) -> str:
+    return "".join(label.split()).casefold()
+
+
+def alike(counts: Mapping[str, int]) -> list[list[str]]:
+    """The groups of labels that differ only in case or spacing, each with its commonest spelling first."""
+    groups: dict[str, list[str]] = {}
+    for label in sorted(counts, key=lambda label: -counts[label]):
+        groups.setdefault(_plain(label), []).append(label)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def learn(labels: Iterable[str], merges_alike: bool = True) -> tuple[str, ...]:
     """In natural order, so that "2" comes before "10"."""
-    distinct = set(labels)
+    counts = Counter(labels)
+    distinct = counts.keys() - {label for group in alike(counts) for label in group[1:] if merges_alike}
     if len(distinct) > MAX_LABELS:
         raise InputError(
             f"The data has {len(distinct):,} different labels, such as {listing(sorted(distinct), 3)}, and the "
@@ -36,7 +51,7 @@ def id_of(label: str, labels: Sequence[str], where: str) -> int:
         return labels.index(label)
     if re.fullmatch(r"\d{1,9}", label) and int(label) < len(labels) and not any(map(str.isdecimal, labels)):
         return int(label)
-    if len(in_other_case := [known for known in labels if known.lower() == label.lower()]) == 1:
+    if len(in_other_case := [known for known in labels if _plain(known) == _plain(label)]) == 1:
         return labels.index(in_other_case[0])
     raise InputError(
         f"{where}: the label {quote(label)} is not one this model knows ({listing(labels)}). "

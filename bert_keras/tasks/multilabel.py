@@ -1,28 +1,34 @@
 """Any number of labels for a text or a pair of texts."""
 
+from __future__ import annotations
+
 import dataclasses
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.data.columns import LABEL, PAIR, TEXT, as_list, convert
+from bert_keras.data.columns import LABEL, PAIR, TEXT, as_list, as_text, convert
 from bert_keras.data.examples import Example
+from bert_keras.data.source import peek
 from bert_keras.errors import InputError, check_range
-from bert_keras.modeling.heads import LinearHead
+from bert_keras.settings.options import ReadOptions
+from bert_keras.system.deferred import keras, tf
+from bert_keras.system.reporting import log
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
-from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors
+from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors, predictions_of
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
 from bert_keras.text import flat
-from bert_keras.training.compiled import Compared
+from bert_keras.training.losses import Compared
 
+_DELIMITERS = r"[,;|，；、\n]|(?<=[^\W_])#(?=[^\W_])"  # Not the # of "C#", nor the ## of a hierarchy.
 _LABELS = dataclasses.replace(
     LABEL, field="labels", kind="labels", names=("labels", "tags", "categories", *LABEL.names)
 )
@@ -49,6 +55,7 @@ class Multilabel(SequenceTask):
     name = "multilabel"
     columns = (TEXT, PAIR, _LABELS)
     main_metric = "f1"
+    merges_alike_labels = True
     vector_output = "scores"
     architecture, problem_type = "ForSequenceClassification", "multi_label_classification"
     distiller = _MultilabelDistiller
@@ -62,14 +69,37 @@ class Multilabel(SequenceTask):
         super().__post_init__()
         check_range("threshold", self.threshold, 0, 1)
 
+    def settle_conventions(self, examples: Iterator[Example], options: ReadOptions) -> Iterator[Example]:
+        sample, examples = peek(examples)
+        cells = [example["labels"] for example in sample if "labels" in example]
+        delimiters = "|".join([_DELIMITERS, *(re.escape(mark) for mark in "/+&\\:_ " if _joins_labels(mark, cells))])
+        rows = [list(map(as_text, as_list(cell, f"{_DELIMITERS}| ") or [])) for cell in cells]
+        width = len(rows[0]) if rows else 0
+        if is_multi_hot := width > 1 and all(len(row) == width and set(row) <= {"0", "1"} for row in rows):
+            log.info("The labels are rows of %d zeros and ones. Each is named by its position, or by --labels.", width)
+        for example in examples:
+            if "labels" in example:
+                items = as_list(example["labels"], f"{_DELIMITERS}| " if is_multi_hot else delimiters) or []
+                if is_multi_hot and (len(items) != width or not set(map(as_text, items)) <= {"0", "1"}):
+                    raise InputError(
+                        f"{example.where}: the labels are not {width} zeros and ones, as before. Fix the row."
+                    )
+                example["labels"] = (
+                    [i for i, item in enumerate(items) if as_text(item) == "1"] if is_multi_hot else items
+                )
+            yield example
+
+    def labels_in(self, example: Example) -> Sequence[str]:
+        return example["labels"]
+
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         if labelled:
             example["labels"] = [
-                convert(v, LABEL, example.where) for v in as_list(example["labels"], "[,;|，；、]") or []
+                convert(v, LABEL, example.where) for v in as_list(example["labels"], _DELIMITERS) or []
             ]
             if len(example["labels"]) > len(set(example["labels"])) and set(example["labels"]) <= {"0", "1"}:
                 raise InputError(
-                    f"{example.where}: the labels are a row of zeros and ones. "
+                    f"{example.where}: the labels are a row of zeros and ones, unlike those of other rows. "
                     "List the names or ids of the labels that apply instead, as in [2, 5]."
                 )
         return example
@@ -80,7 +110,7 @@ class Multilabel(SequenceTask):
 
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=1)
-        head = LinearHead(config, len(self.labels))
+        head = modeling.heads.LinearHead(config, len(self.labels))
         # The bias starts at about one label for each text. From even odds, the first updates would saturate the pooler.
         head.dense.bias.assign(np.full(len(self.labels), -np.log(len(self.labels)), np.float32))
         return head
@@ -91,7 +121,7 @@ class Multilabel(SequenceTask):
         return {"labels": is_present}
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
-        return Compared(targets["labels"], self.per_example(outputs["logits"], features), tf.sigmoid)
+        return Compared(targets["labels"], self.per_example(outputs["logits"], features), "sigmoid")
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         labels, logits, *_ = self.compare(outputs, features, targets)
@@ -123,11 +153,23 @@ class Multilabel(SequenceTask):
         }
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
-        gold = np.array([self.targets(example)["labels"] for example in examples], int)
-        predicted = np.array([[label in p["labels"] for label in self.labels] for p in predict(examples)], int)
-        counts = (gold * predicted).sum(0), predicted.sum(0), gold.sum(0)
+        counts = np.zeros((3, len(self.labels)), int)  # Hits, predicted and gold.
+        for example, prediction in predictions_of(predict, examples):
+            gold, predicted = self.targets(example)["labels"] > 0, self.targets(Example(prediction, ""))["labels"] > 0
+            counts += [gold & predicted, predicted, gold]
         by_label = metrics.per_label(self.labels, *counts)
         return {
             "f1": metrics.precision_recall_f1(*map(sum, counts))["f1"],
             "macro_f1": metrics.macro_f1(by_label),
         } | by_label
+
+
+def _joins_labels(mark: str, cells: Sequence[Any]) -> bool:
+    """Whether most labels with this mark in them are made of labels that also stand alone, as "a/b" beside "a" and
+    "b".
+    """
+    labels = {
+        label for cell in cells if isinstance(cell, str) for label in map(as_text, as_list(cell, _DELIMITERS) or [])
+    }
+    compounds = [{part.strip() for part in label.split(mark)} <= labels for label in labels if mark in label]
+    return sum(compounds) > len(compounds) / 2

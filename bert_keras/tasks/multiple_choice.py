@@ -1,28 +1,33 @@
 """Which of several continuations fits a text, as in SWAG. Each choice is scored as a pair with the text."""
 
+from __future__ import annotations
+
 import dataclasses
 import string
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import LABEL, TEXT, Column
 from bert_keras.data.examples import Example
-from bert_keras.errors import InputError, quote
-from bert_keras.modeling.heads import LinearHead
+from bert_keras.data.source import peek
+from bert_keras.errors import InputError, check_range, quote
+from bert_keras.settings.options import ReadOptions
+from bert_keras.system.deferred import keras, tf
+from bert_keras.system.reporting import log
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
 from bert_keras.text import flat, packing, unicode
-from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.compiled import Compared
-from bert_keras.training.losses import cross_entropy, is_correct
+from bert_keras.training.losses import Compared, cross_entropy, is_correct
+
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
 
 MAX_CHOICES = 64
 _NO_CHOICE = -1e9
@@ -44,11 +49,14 @@ _CHOICE_COLUMNS = tuple(
 class MultipleChoice(Task):
     name = "multiple_choice"
     columns = (
-        dataclasses.replace(TEXT, names=("text", "sent1", "startphrase", "context", *TEXT.names)),
+        dataclasses.replace(
+            TEXT, names=("text", "sent1", "startphrase", "context", "article", "passage", "ctx", *TEXT.names)
+        ),
         Column("choices", ("choices", "endings", "options"), "list", required=False),
-        dataclasses.replace(LABEL, names=("label", "choice", "answer", "target")),
+        dataclasses.replace(LABEL, names=("label", "choice", "answer", "answerkey", "target")),
         Column("choice_start", ("sent2",), required=False),  # SWAG: the words with which every choice begins.
         *_CHOICE_COLUMNS,
+        Column("question", ("question", "query", "问题"), required=False),  # About a passage, which is then the text.
     )
     main_metric = "accuracy"
     measures = ("loss", "accuracy")
@@ -58,20 +66,35 @@ class MultipleChoice(Task):
     def forms(self) -> dict[str, tuple[str, ...]]:
         return {"serving_default": ("text", "choices")}
 
+    def settle_conventions(self, examples: Iterator[Example], options: ReadOptions) -> Iterator[Example]:
+        sample, examples = peek(examples)
+        numbered = [(int(e["label"]), len(_gather_choices(e))) for e in sample if _is_numbered(e)]
+        has_zero, has_last = any(not n for n, _ in numbered), any(n == count for n, count in numbered)
+        check_range("first_choice", first := options.get("first_choice", int(has_last and not has_zero)), 0, 1)
+        if numbered and not has_zero and "first_choice" not in options:
+            log.warning(
+                "The labels are taken to count the choices from %d. If they do not, pass --first_choice.", first
+            )
+        for example in examples:
+            if first and _is_numbered(example):
+                example["label"] = str(int(example["label"]) - 1)
+            yield example
+
+    def labels_in(self, example: Example) -> Sequence[str]:
+        return [str(example["label"])]
+
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
-        in_columns = [example.pop(column.field) for column in _CHOICE_COLUMNS if column.field in example]
-        while in_columns and not in_columns[-1].strip():
-            in_columns.pop()
-        start = example.pop("choice_start", "")
-        choices = [f"{start} {choice}" if start else choice for choice in example.get("choices", in_columns)]
+        choices = _gather_choices(example)
         if not 1 <= len(choices) <= MAX_CHOICES:
             raise InputError(
                 f"{example.where} has {len(choices)} choices. Give it from 1 to {MAX_CHOICES}, as a list named "
                 '"choices" or in columns such as "choice1" and "choice2".'
             )
-        example["choices"] = choices
         if labelled:
             example["label"] = _choice_number(example)
+        # The question goes with each choice, as in RACE, so that it is the passage that is cut to length.
+        start = " ".join(filter(None, (example.pop("question", ""), example.pop("choice_start", ""))))
+        example["choices"] = [f"{start} {choice}" if start else choice for choice in choices]
         return example
 
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
@@ -84,7 +107,7 @@ class MultipleChoice(Task):
         return packing.regroup(rows, examples, tf.size(texts.counts)) | {"has_choices": inputs["choices"].lengths() > 0}
 
     def head(self, config: BertConfig) -> keras.Layer:
-        return LinearHead(config, 1)
+        return modeling.heads.LinearHead(config, 1)
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         # In a batch, examples with fewer choices are padded with rows that are all padding.
@@ -126,9 +149,25 @@ class MultipleChoice(Task):
         return {"accuracy": float(np.mean(hits))}
 
 
+def _gather_choices(example: Example) -> list[str]:
+    in_columns = [example.pop(column.field) for column in _CHOICE_COLUMNS if column.field in example]
+    while in_columns and not in_columns[-1].strip():
+        in_columns.pop()
+    return example.setdefault("choices", in_columns)
+
+
+def _is_numbered(example: Example) -> bool:
+    return example.get("label", "").isdecimal() and len(example["label"]) < 3
+
+
 def _choice_number(example: Example) -> int:
     label, choices = example["label"], example["choices"]
-    for spellings in (list(map(str, range(len(choices)))), choices, list(string.ascii_uppercase[: len(choices)])):
+    for spellings in (
+        list(map(str, range(len(choices)))),
+        choices,
+        list(string.ascii_uppercase[: len(choices)]),
+        list(string.ascii_lowercase[: len(choices)]),
+    ):
         if label in spellings:
             return spellings.index(label)
     raise InputError(

@@ -1,30 +1,39 @@
 """A user's data as a task's own checked examples."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from bert_keras.data import examples as example_files
 from bert_keras.data.examples import Example
+from bert_keras.data.source import Report
 from bert_keras.errors import InputError
-from bert_keras.settings.options import ReadOptions
+from bert_keras.settings.options import Data, ReadOptions
+from bert_keras.system.disk_list import DiskList
 from bert_keras.system.reporting import log
 from bert_keras.tasks.contract import Task
 
 
-def stream_examples(task: Task, source: Any, labelled: bool | None, options: ReadOptions) -> Iterator[Example]:
-    notes: Counter[str] = Counter()
-    for example in example_files.read(source, task.columns, labelled, options):
+def stream_examples(
+    task: Task, data: Data, labelled: bool | None, options: ReadOptions, report: Report | None = None
+) -> Iterator[Example]:
+    report = report or Report()
+    examples = example_files.read(data, task.columns, labelled, options, report, task.trained_columns)
+    for example in examples if labelled is False else task.settle_conventions(examples, options):
         has_labels = task.has_labels(example) if labelled is None else labelled
-        notes["labelled examples have an empty text"] += has_labels and example.get(task.columns[0].field) == ""
-        yield task.prepare(example, has_labels, notes)
-    warn_of(notes)
+        if has_labels and example.get(task.columns[0].field) == "":
+            report.notes["labelled examples have an empty text"] += 1
+        yield task.prepare(example, has_labels, report.notes)
+    warn_of(report.notes)
 
 
-def read_labelled(task: Task, source: Any, options: ReadOptions, partly: bool = False) -> list[Example]:
-    examples = list(stream_examples(task, source, None if partly else True, options))
+def read_labelled(
+    task: Task, data: Data, options: ReadOptions, partly: bool = False, report: Report | None = None
+) -> Sequence[Example]:
+    stream = stream_examples(task, data, None if partly else True, options, report)
+    examples = DiskList(stream, lambda example: (dict(example), example.where), lambda packed: Example(*packed))
     if not examples:
-        name = source if isinstance(source, str) or hasattr(source, "suffix") else "The data"
+        name = data if isinstance(data, str | os.PathLike) else "The data"
         raise InputError(f"{name} holds no examples. Expected at least one {'' if partly else 'labelled '}row.")
     return examples
 

@@ -1,23 +1,24 @@
 """A number for a text or a pair of texts. Cross-encoder rerankers are this task."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.record import Head
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import PAIR, SCORE, TEXT
 from bert_keras.data.examples import Example
-from bert_keras.modeling.heads import LinearHead
+from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import Predict, Tensors
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
-from bert_keras.training.compiled import Compared
+from bert_keras.training.losses import Compared
 
 
 class _RegressionDistiller(SequenceDistiller):
@@ -53,10 +54,10 @@ class Regression(SequenceTask):
         return example
 
     def head(self, config: BertConfig) -> keras.Layer:
-        return LinearHead(config, 1)
+        return modeling.heads.LinearHead(config, 1)
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
-        return Compared(targets["label"][:, None], self.per_example(outputs["logits"], features), tf.identity)
+        return Compared(targets["label"][:, None], self.per_example(outputs["logits"], features), "linear")
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         return {"loss": tf.square(self.decode(outputs, features)["value"] - targets["label"])}

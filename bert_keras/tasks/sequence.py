@@ -1,21 +1,25 @@
 """What the tasks with one answer for a whole text, or pair of texts, share."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import tensorflow as tf
 
 from bert_keras.checkpoints.record import Head
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError
+from bert_keras.system.deferred import tf
 from bert_keras.tasks.contract import Arrays, Featurize, Instances, Task, Tensors, rows_of, unit_inputs, window_cap
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.text import flat, packing
-from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
+
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,9 @@
 RaggedTensor does this job, but its ops are not among TFLite's builtins. Everything here is.
 """
 
-import tensorflow as tf
+from __future__ import annotations
+
+from bert_keras.system.deferred import tf
 
 
 def expand(counts: tf.Tensor, starts: tf.Tensor | int = 0) -> tuple[tf.Tensor, tf.Tensor]:

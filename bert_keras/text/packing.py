@@ -1,14 +1,15 @@
 """Tokens to the encoder's rows: [CLS] first [SEP] second [SEP], cut to length or spread over windows."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.system.deferred import tf
 from bert_keras.text import flat
 
-Features = dict[str, tf.Tensor]
+Features = dict[str, "tf.Tensor"]
 ENCODER_INPUTS = ("token_ids", "segment_ids", "padding_mask")
 
 
@@ -23,11 +24,11 @@ class Tokens(NamedTuple):
     counts: tf.Tensor  # [batch]
     clipped: tf.Tensor  # [batch], whether the string was too long to be read whole
 
-    def select(self, texts: tf.Tensor) -> "Tokens":
+    def select(self, texts: tf.Tensor) -> Tokens:
         """A batch of the chosen texts, which may repeat."""
         return Tokens(*self[:4], *(tf.gather(values, texts) for values in self[4:]))
 
-    def keep(self, counts: tf.Tensor) -> "Tokens":
+    def keep(self, counts: tf.Tensor) -> Tokens:
         return self._replace(counts=tf.minimum(self.counts, counts), clipped=self.clipped | (self.counts > counts))
 
 

@@ -110,6 +110,7 @@ class Tokenizer(keras.Layer):
         pad: bool = False,
         *,
         offsets: bool = False,
+        training: bool | None = None,
     ) -> dict[str, tf.Tensor]:
         """Makes the encoder's inputs.
 
@@ -119,6 +120,7 @@ class Tokenizer(keras.Layer):
             max_length: What does not fit is cut by BERT's rule. `tokenize` tells how long a text is.
             pad: Make every row `max_length` wide, and not as wide as the longest.
             offsets: Also give `token_start` and `token_end`: the characters of each token in the last text.
+            training: Keras passes it to every layer. It changes nothing.
 
         Returns:
             `token_ids`, `segment_ids` and `padding_mask`, each int32[batch, length]. One string inside a graph, as in
@@ -174,12 +176,18 @@ class Tokenizer(keras.Layer):
         return {name: keras.KerasTensor((text.shape[0], max_length if pad else None), "int32") for name in names}
 
     def get_config(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, "name": self.name, "vocabulary": self.vocabulary.to_json()}
+        own = {"format_version": FORMAT_VERSION, "vocabulary": self.vocabulary.to_json()}
+        return own | {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Tokenizer":
         check_format_version("The tokenizer in this .keras file", config, FORMAT_VERSION)
-        return cls(Vocabulary.from_json(config["vocabulary"]), name=config["name"])
+        return cls(
+            Vocabulary.from_json(config["vocabulary"]),
+            name=config["name"],
+            trainable=config["trainable"],
+            dtype=config["dtype"],
+        )
 
     @overload
     def tokenize(self, texts: str | bytes) -> dict[str, list[Any]]: ...  # type: ignore[overload-overlap]

@@ -1,9 +1,10 @@
 """A batch of texts as code points, and the two ways there from UTF-8."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
-import tensorflow as tf
-
+from bert_keras.system.deferred import tf
 from bert_keras.text import flat
 
 END = 0x110000  # One past Unicode. It closes every text, so that no tensor is ever empty.
@@ -17,13 +18,13 @@ class Text(NamedTuple):
     positions: tf.Tensor  # [characters], its offset in the caller's own string
     clipped: tf.Tensor  # [batch], whether the string was too long to be read whole
 
-    def take(self, index: tf.Tensor) -> "Text":
+    def take(self, index: tf.Tensor) -> Text:
         return Text._make([*(tf.gather(values, index) for values in self[:3]), self.clipped])
 
     def lengths(self) -> tf.Tensor:
         return tf.math.unsorted_segment_max(self.positions, self.rows, tf.size(self.clipped))
 
-    def with_items_closed(self) -> "Text":
+    def with_items_closed(self) -> Text:
         """Ends a text at each line feed too, so that no token spans two items of a list."""
         return self._replace(code_points=tf.where(tf.equal(self.code_points, LINE_FEED), END, self.code_points))
 

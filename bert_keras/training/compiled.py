@@ -2,25 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.errors import InputError, check_choice, quote
-from bert_keras.training.losses import cross_entropy
+from bert_keras.training.losses import Compared, cross_entropy
 
 OPTIONS = ("loss", "loss_weights", "metrics", "weighted_metrics")
-
-
-class Compared(NamedTuple):
-    """One output beside its targets, as a Keras loss or metric takes them."""
-
-    targets: tf.Tensor  # [batch, ...]
-    logits: tf.Tensor  # [batch, ..., classes]
-    to_probabilities: Callable[[tf.Tensor], tf.Tensor] = tf.nn.softmax
-    mask: tf.Tensor | None = None  # [batch, items]: the real ones, where an example has several, such as words.
 
 
 class Compiled:
@@ -89,7 +80,11 @@ class Compiled:
                     else is_real
                 )
                 is_kerass = isinstance(given, str) or getattr(given, "__module__", "").startswith("keras")
-                values = pair.to_probabilities(pair.logits) if is_kerass and not _from_logits(given) else pair.logits
+                values = (
+                    keras.activations.get(pair.activation)(pair.logits)
+                    if is_kerass and not _from_logits(given)
+                    else pair.logits
+                )
                 rank = own.shape.rank
                 metric.update_state(_flat(pair.targets, rank), _flat(values, rank), tf.reshape(own, [-1]))
 
@@ -116,7 +111,7 @@ def _losses(loss: Any, pair: Compared, weights: tf.Tensor, class_weights: np.nda
     if loss is None:
         values = cross_entropy(pair.targets, pair.logits)
     else:
-        outputs = pair.to_probabilities(pair.logits) if _from_logits(loss) is False else pair.logits
+        outputs = keras.activations.get(pair.activation)(pair.logits) if _from_logits(loss) is False else pair.logits
         targets, outputs = _flat(pair.targets, is_real.shape.rank), _flat(outputs, is_real.shape.rank)
         function = loss.call if isinstance(loss, keras.Loss) else loss
         values = function(tf.cast(targets, tf.float32), outputs)

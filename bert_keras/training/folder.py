@@ -1,6 +1,8 @@
 """A training run's folder: its settings, its checkpoints and its logs."""
 
 import contextlib
+import dataclasses
+import hashlib
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,10 +14,20 @@ import keras
 from bert_keras.checkpoints import native, tensor_files
 from bert_keras.errors import InputError, quote
 from bert_keras.system import storage
+from bert_keras.system.reporting import log
 from bert_keras.training.tensorboard import TensorBoardWriter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Of run.json.
+CHECKPOINT_VERSION = 2  # Version 1 has no checksum, and a second copy of the weights among the optimizer's variables.
+_VARIABLES = "variables.safetensors"
 _OFF_BY_DEFAULT = ("teacher", "lora_rank", "freeze_layers", "add_tokens")  # A run that lacks one did not use it.
+
+
+@dataclasses.dataclass
+class State:
+    step: int = 0
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # The validation that is kept so far.
+    stopped_early: bool = False
 
 
 class RunFolder:
@@ -50,32 +62,54 @@ class RunFolder:
             with storage.staged(marker) as aside:
                 storage.write_json(aside, {"format_version": FORMAT_VERSION, "settings": settings})
 
-    def latest(self) -> Path | None:
-        return max(self.checkpoints.glob("step-*"), default=None)
+    def saved_steps(self) -> list[Path]:
+        """The newest first."""
+        return sorted(self.checkpoints.glob("step-*"), reverse=True)
 
-    def save(self, step: int, variables: Sequence[keras.Variable], notes: dict[str, Any], stopped_early: bool) -> None:
-        """The new checkpoint is whole on disk before the one before it goes."""
-        target = self.checkpoints / f"step-{step:09d}"
-        if not self.is_chief or target.exists():
+    def latest(self) -> Path | None:
+        return next(iter(self.saved_steps()), None)
+
+    def is_finished(self) -> bool:
+        """A run writes its model last. Its checkpoints may have been deleted since."""
+        return native.recognizes(self.path)
+
+    def save(self, state: State, variables: Sequence[keras.Variable], is_last: bool) -> None:
+        """The checkpoint before the new one is kept until the run is over, in case the new one is ever damaged."""
+        target = self.checkpoints / f"step-{state.step:09d}"
+        if not self.is_chief:
             return
+        storage.remove(target)  # A damaged one, which resuming has skipped.
         with storage.staged(target) as aside:
             aside.mkdir()
-            write_variables(aside / "variables.safetensors", variables)
-            storage.write_json(
-                aside / "state.json",
-                {"format_version": FORMAT_VERSION, "step": step, "notes": notes, "stopped_early": stopped_early},
-            )
-        for older in sorted(self.checkpoints.glob("step-*"))[:-1]:
-            storage.remove(older)
+            write_variables(aside / _VARIABLES, variables)
+            stored = {"format_version": CHECKPOINT_VERSION, **dataclasses.asdict(state)}
+            storage.write_json(aside / "state.json", stored | {"checksum": _checksum(aside / _VARIABLES, stored)})
+        for other in [path for path in self.saved_steps() if path < target][0 if is_last else 1 :]:
+            storage.remove(other)
 
-    def restore(self, variables: Sequence[keras.Variable]) -> tuple[int, dict[str, Any], bool]:
-        """Loads the last checkpoint. Returns its step, its notes, and whether a callback ended the run there."""
-        if not (latest := self.latest()):
-            return 0, {}, False
-        state = storage.read_json(latest / "state.json")
-        storage.check_format_version(latest, state, FORMAT_VERSION)
-        read_variables(latest / "variables.safetensors", variables)
-        return state["step"], state["notes"], state.get("stopped_early", False)
+    def restore(self, variables: Sequence[keras.Variable], copies: range) -> State:
+        """Loads the newest checkpoint that is whole. `copies` is where version 1 has its second copy of the weights."""
+        for path in self.saved_steps():
+            try:
+                stored = storage.read_json(path / "state.json")
+                checksum = stored.pop("checksum", None)
+                is_whole = checksum == _checksum(path / _VARIABLES, stored) or (
+                    checksum,
+                    stored.get("format_version"),
+                ) == (None, 1)
+            except (InputError, FileNotFoundError):
+                is_whole = False
+            if is_whole:
+                storage.check_format_version(path, stored, CHECKPOINT_VERSION)
+                read_variables(path / _VARIABLES, variables, copies if stored.pop("format_version") == 1 else range(0))
+                return State(**stored)
+            log.warning("%s is damaged: its checksum does not match. The run goes on from before it.", path)
+        return State()
+
+
+def _checksum(path: Path, state: dict[str, Any]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(json.dumps(state).encode())).hexdigest()
 
 
 @contextlib.contextmanager
@@ -95,12 +129,16 @@ def write_variables(path: Path, variables: Sequence[keras.Variable]) -> None:
     tensor_files.write_safetensors(path, {str(index): v.numpy() for index, v in enumerate(variables)})
 
 
-def read_variables(path: Path, variables: Sequence[keras.Variable]) -> None:
-    stored = tensor_files.read_safetensors(path)
+def read_variables(path: Path, variables: Sequence[keras.Variable], skipped: range = range(0)) -> None:
+    stored = [
+        read
+        for name, read in sorted(tensor_files.read_safetensors(path).items(), key=lambda item: int(item[0]))
+        if int(name) not in skipped
+    ]
     if len(stored) != len(variables):
         raise InputError(
             f"{path} holds {len(stored)} variables, and this run has {len(variables)}. "
             "It is another run's checkpoint: choose a new output folder."
         )
-    for index, variable in enumerate(variables):
-        variable.assign(stored[str(index)]())
+    for variable, read in zip(variables, stored, strict=True):
+        variable.assign(read())

@@ -1,8 +1,10 @@
 """Losses and accuracies, each with one value for each target."""
 
-from typing import Any
+from __future__ import annotations
 
-import tensorflow as tf
+from typing import Any, NamedTuple
+
+from bert_keras.system.deferred import tf
 
 
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -34,3 +36,12 @@ def vocabulary_cross_entropy(ids: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return -tf.math.log(tf.gather_nd(probabilities, gold) + 1e-30), gradient
 
     return tf.reshape(losses(tf.reshape(logits, [-1, logits.shape[-1]])), tf.shape(ids))
+
+
+class Compared(NamedTuple):
+    """One output beside its targets, as a Keras loss or metric takes them."""
+
+    targets: tf.Tensor  # [batch, ...]
+    logits: tf.Tensor  # [batch, ..., classes]
+    activation: str = "softmax"  # Keras's name for what turns the logits into probabilities.
+    mask: tf.Tensor | None = None  # [batch, items]: the real ones, where an example has several, such as words.

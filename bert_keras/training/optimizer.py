@@ -1,5 +1,6 @@
 """BERT's optimizer: Adam with decoupled weight decay, a global-norm clip, and warm-up then linear decay."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
@@ -118,7 +119,8 @@ class BertAdamW(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        self.targets = tuple(variables)
+        # In a function, since Keras would count a list of them among the optimizer's own variables, and store them.
+        self.targets = functools.partial(tuple, tuple(variables))
         self.means, self.squares = self.add_optimizer_variables(variables, ["mean", "square"])
         self.gradient_norm = self.add_variable((), name="gradient_norm", aggregation="only_first_replica")
 
@@ -127,7 +129,7 @@ class BertAdamW(keras.optimizers.Optimizer):
             raise InputError(f"{unused[0]} was set after the optimizer was made. Pass it to create_optimizer instead.")
         if not self.built:
             self.build(trainable_variables or [])
-        pairs = zip(grads, self.targets if trainable_variables is None else trainable_variables, strict=True)
+        pairs = zip(grads, self.targets() if trainable_variables is None else trainable_variables, strict=True)
         gradients, variables = zip(*((tf.convert_to_tensor(g), v) for g, v in pairs if g is not None), strict=True)
         gradients = across_replicas(list(gradients))
         norm = tf.linalg.global_norm(gradients)
@@ -138,7 +140,7 @@ class BertAdamW(keras.optimizers.Optimizer):
         # Powers of zero turn the kernel's bias correction off.
         powers = [beta**step if self.bias_correction else 0.0 for beta in (self.beta_1, self.beta_2)]
         epsilon = self.epsilon * tf.sqrt(1 - powers[1])  # The kernel adds it before correcting.
-        slots = {id(target): index for index, target in enumerate(self.targets)}
+        slots = {id(target): index for index, target in enumerate(self.targets())}
         if strangers := [variable.path for variable in variables if id(variable) not in slots]:
             raise InputError(
                 f"This optimizer was built for other weights than {listing(strangers, 2)}. "
@@ -162,6 +164,13 @@ class BertAdamW(keras.optimizers.Optimizer):
                 )
         self.gradient_norm.assign(norm)
         self.iterations.assign_add(1)
+
+    def load_own_variables(self, store: Any) -> None:
+        """The first stored format has a second copy of the weights before the means."""
+        if self.built and len(store.keys()) == len(self.variables) + (copies := len(self.targets())):
+            first = next(index for index, variable in enumerate(self.variables) if variable is self.means[0])
+            store = {str(i): store[str(i + copies * (i >= first))] for i in range(len(self.variables))}
+        super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
         own = ("beta_1", "beta_2", "epsilon", "bias_correction", "not_decayed")

@@ -54,6 +54,10 @@ class Job(abc.ABC):
     @abc.abstractmethod
     def save(self, folder: Path) -> None: ...
 
+    @abc.abstractmethod
+    def load(self, folder: Path) -> None:
+        """Takes the model of a run that has finished, in place of training."""
+
 
 def run(job: Job, output: storage.PathLike | None, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
     for callback in callbacks or ():
@@ -61,6 +65,12 @@ def run(job: Job, output: storage.PathLike | None, callbacks: Sequence[keras.cal
     with run_folder.opened(output, job.is_chief) as folder:
         identity = job.settings.identity() | job.prepare()
         folder.claim(identity)
+        if folder.is_finished():
+            log.info(
+                "%s has already had all its steps, and its model is kept. To train anew, choose a new folder.", output
+            )
+            job.load(folder.path)
+            return
         for number, stage in enumerate(job.stages(folder)):
             trainer = Trainer(stage.model, job.settings, stage.phases, folder.stage(stage.name), stage.rate)
             trainer.tensorboard.hyperparameters(identity)

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import itertools
 import math
+import re
 import signal
 import threading
 import time
@@ -19,7 +20,7 @@ import tensorflow as tf
 
 from bert_keras.errors import InputError
 from bert_keras.system.reporting import log, progress
-from bert_keras.training.folder import RunFolder
+from bert_keras.training.folder import RunFolder, State
 from bert_keras.training.optimizer import create_optimizer
 from bert_keras.training.settings import RunSettings, has_accelerator
 from bert_keras.training.step import ModelWithLoss, across_replicas, total_loss
@@ -59,15 +60,10 @@ class Trainer:
         # Weights, then the random state of dropout, then the optimizer's. Metrics carry nothing over.
         random_state = [v for v in model.variables if v.name == "seed_generator_state"]
         self._state = [*model.weights, *random_state, *model.optimizer.variables]
-        # `notes` is the caller's, and is saved too.
-        self.step, self.notes, self._stopped_early = folder.restore(self._state)
-        if self.step == self.steps or self._stopped_early:
-            log.info(
-                "%s has already had all its %d steps. To train anew, choose a new output folder.",
-                folder.path,
-                self.step,
-            )
-        elif self.step:
+        after_copies = next(index for index, variable in enumerate(self._state) if variable is self._adam.means[0])
+        state = folder.restore(self._state, range(after_copies, after_copies + len(model.trainable_weights)))
+        self.step, self.notes, self._stopped_early = state.step, state.notes, state.stopped_early
+        if self.step:
             log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
 
     def run(
@@ -118,7 +114,7 @@ class Trainer:
                     hooks.on_train_end(logs)  # Before saving, since a callback may put its best weights back.
                 if self.step % self.settings.checkpoint_every == 0 or is_last or stop:
                     self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.model.weights))
-                    self.folder.save(self.step, self._state, self.notes, self._stopped_early)
+                    self.folder.save(State(self.step, self.notes, self._stopped_early), self._state, is_last)
                 if stop and not is_last:
                     log.info("Stopped, and saved step %d in %s. The same command resumes.", self.step, self.folder.path)
                     raise Stopped(signals[0] if signals else signal.SIGTERM)
@@ -138,10 +134,27 @@ class Trainer:
                     if self.step - first == _PROFILED_STEPS[1]:
                         profiler.close()
                     started = time.perf_counter()
-                    with tf.profiler.experimental.Trace("train", step_num=self.step, _r=1):
+                    with (
+                        self._explaining_lost_workers(),
+                        tf.profiler.experimental.Trace("train", step_num=self.step, _r=1),
+                    ):
                         results = run_step(batches, tf.constant(float(bool(signals))))
                         measures = {name: float(value) for name, value in results.items()}
                     yield measures | {"seconds": time.perf_counter() - started}
+
+    @contextlib.contextmanager
+    def _explaining_lost_workers(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if cause := re.search(r"InputError: (.*)", error.message):  # From the generator of batches.
+                raise InputError(cause[1]) from error
+            if self.settings.strategy != "multi_worker" or isinstance(error, tf.errors.InvalidArgumentError):
+                raise
+            raise InputError(
+                f"Another worker was lost at step {self.step + 1} ({type(error).__name__}). The checkpoints in "
+                f"{self.folder.path} are whole. Start the same command again on every worker, and the run resumes."
+            ) from error
 
     def _step_function(self) -> Callable[..., dict[str, tf.Tensor]]:
         def on_replica(batch: Any, has_signal: tf.Tensor) -> dict[str, tf.Tensor]:

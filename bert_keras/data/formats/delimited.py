@@ -18,6 +18,10 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 30_000
 
 
 def read(source: Source) -> Records:
+    return tables.read_records(rows(source), source)
+
+
+def rows(source: Source) -> Iterator[tables.Row]:
     file, given = source.text, source.options.get("separator")
     sample = list(itertools.islice(file.lines(), _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?', sample[0]) if sample else None  # Excel's own first line.
@@ -25,8 +29,10 @@ def read(source: Source) -> Records:
         raise InputError(f"The separator is {quote(given)}. Give --separator one character, or tab.")
     separator = given or (hint[1] if hint else _detect_delimiter(sample, source)) or "\n"  # No line holds a line feed.
     parse = _quoted if _quotes_are_quoting(file, separator) else _literal
-    rows = itertools.islice(parse(file.lines(), separator), bool(hint), None)
-    return tables.read_records(((file.where(line), cells) for line, _, cells in rows), source)
+    return (
+        (file.where(line), cells)
+        for line, _, cells in itertools.islice(parse(file.lines(), separator), bool(hint), None)
+    )
 
 
 def has_header(source: Source) -> bool:

@@ -19,7 +19,9 @@ _DECODER = json.JSONDecoder(strict=False)  # Real files hold tabs and line break
 
 def read(source: Source) -> Records | None:
     file, opening = source.text, next(source.text.chunks(), "")
-    if "json" not in source.suffix and (source.is_table or not re.match(r'\s*(\[\s*)?\{\s*"', opening)):
+    if "json" not in source.suffix and (
+        source.is_table or not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*(\[\s*)+"', opening)
+    ):
         return None
     is_lines = source.suffix in (".jsonl", ".ndjson")
     if all(size <= MAX_RECORD_CHARACTERS for size in itertools.accumulate(map(len, file.chunks()))):
@@ -44,7 +46,9 @@ def _parse(text: str, file: TextFile, line: int, is_lines: bool) -> Records:
                 f"{where}: this is not valid JSON ({getattr(error, 'msg', error)}). Fix the line."
             ) from None
         is_wrapper = not is_lines and _WRAPPER.match(text, start)
-        yield from _unwrapped(file.where(line), _checked(value["data"] if is_wrapper else value, file.where(line)))
+        yield from _unwrapped(
+            file.where(line), _checked(value["data"] if is_wrapper else value, file.where(line)), is_lines
+        )
 
 
 def _stream(file: TextFile, prefix: str) -> Records:
@@ -56,7 +60,7 @@ def _stream(file: TextFile, prefix: str) -> Records:
             parser.send(chunk.encode())
             for record in events:
                 where = f"{file.name}, record {(number := number + 1)}"
-                yield from _unwrapped(where, _checked(record, where))
+                yield where, _checked(record, where)
             events.clear()
         parser.close()
     except ijson.JSONError as error:
@@ -77,11 +81,11 @@ def _too_deep(where: str) -> InputError:
     return InputError(f"{where}: the JSON nests deeper than the limit of {MAX_JSON_DEPTH}. Flatten it.")
 
 
-def _unwrapped(where: str, record: Any) -> Records:
+def _unwrapped(where: str, record: Any, is_lines: bool = True) -> Records:
     """The record, or those within it if it is an array or a whole table."""
     fields = record if isinstance(record, dict) else {}
     data, values = fields.get("data"), list(fields.values())
-    if isinstance(record, list):
+    if isinstance(record, list) and not (is_lines and record and isinstance(record[0], str)):
         rows = iter(record)
     elif data and _all_are(dict, data) and ("schema" in fields or all("paragraphs" in article for article in data)):
         rows = iter(data)  # SQuAD's articles, or pandas's to_json(orient="table").

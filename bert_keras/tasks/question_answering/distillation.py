@@ -1,14 +1,16 @@
 """A student learns where the teacher expects an answer to start and to end."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from bert_keras.data.examples import Example
+from bert_keras.system.deferred import tf
 from bert_keras.tasks.contract import Arrays, Featurize, Instances, Tensors, rows_of, tokens_of, unit_inputs, window_of
 from bert_keras.tasks.distillation import Distiller
 

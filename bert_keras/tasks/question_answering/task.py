@@ -1,21 +1,22 @@
 """The question answering task: a start and an end logit for each token, over windows of the context."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import Column, as_list, as_number, as_text
 from bert_keras.data.examples import Example
 from bert_keras.errors import check_range
-from bert_keras.modeling.heads import LinearHead
+from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks.contract import (
     Arrays,
@@ -35,10 +36,11 @@ from bert_keras.tasks.contract import (
 from bert_keras.tasks.question_answering import scoring
 from bert_keras.tasks.question_answering.distillation import IMPOSSIBLE, AnswerDistiller
 from bert_keras.text import flat, packing
-from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.compiled import Compared
-from bert_keras.training.losses import cross_entropy
+from bert_keras.training.losses import Compared, cross_entropy
+
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,11 +75,17 @@ class QuestionAnswering(Task):
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         """Leaves `answers` as (text, start) pairs. The start is -1 for a text that is not in the context."""
         if labelled:
-            stated = _stated_answers(example["answers"], example.pop("answer_start", None))
+            answers = example["answers"]
+            if isinstance(answers, str) and answers not in example["context"]:  # A list in a table's cell.
+                answers = as_list(answers) or answers
+            stated = _stated_answers(answers, example.pop("answer_start", None))
             example["answers"] = [
                 _locate(text, start, example["context"], notes) for text, start in stated if text.strip()
             ]
         return example
+
+    def show(self, example: Example) -> dict[str, Any]:
+        return example | {"answers": [{"text": text, "start": start} for text, start in example.get("answers", ())]}
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
         abstains = self.no_answer_threshold is None and not all(example["answers"] for example in examples)
@@ -103,7 +111,7 @@ class QuestionAnswering(Task):
         return packing.slide(tokenizer.vocabulary, texts, self.max_length, self._stride, cap)
 
     def head(self, config: BertConfig) -> keras.Layer:
-        return LinearHead(config, 2, "sequence_output", dropout=False)
+        return modeling.heads.LinearHead(config, 2, "sequence_output", dropout=False)
 
     def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
         """An instance is a window. One that does not hold the whole answer points at [CLS]."""

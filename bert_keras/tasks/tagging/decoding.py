@@ -1,11 +1,13 @@
 """From the logits of overlapping windows to each text's tags and entities, in the graph."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from bert_keras.modeling import crf
+from bert_keras import modeling
+from bert_keras.system.deferred import tf
 from bert_keras.tasks.contract import Tensors
 from bert_keras.tasks.tagging.scheme import Scheme
 from bert_keras.text import flat, packing
@@ -40,7 +42,7 @@ def stitch(logits: tf.Tensor, words: Words, features: Tensors, room: int, stride
 
 
 def penalty(is_legal: np.ndarray) -> np.ndarray:
-    return np.where(is_legal, 0, crf.FORBIDDEN).astype(np.float32)
+    return np.where(is_legal, 0, modeling.crf.FORBIDDEN).astype(np.float32)
 
 
 def constrain(

@@ -1,13 +1,15 @@
 """A student tagger learns the teacher's tag probabilities for each word."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bert_keras.data.examples import Example
+from bert_keras.system.deferred import tf
 from bert_keras.tasks.contract import Arrays, Featurize, Instances, Tensors, rows_of, tokens_of, unit_inputs, window_of
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.tagging import decoding

@@ -19,11 +19,15 @@ class Entity(NamedTuple):
 
 
 def parse(tag: str) -> tuple[str, str | None]:
-    """The prefix and the entity's label. A bare label, such as "PER", is an I tag."""
+    """The prefix and the entity's label. A bare label, such as "NOUN", is for one word alone."""
     if tag == OUTSIDE:
         return OUTSIDE, None
     match = _PREFIXED.fullmatch(tag)
-    return (match[1], match[2]) if match else ("I", tag)
+    return (match[1], match[2]) if match else ("S", tag)
+
+
+def has_prefixes(tags: Iterable[str]) -> bool:
+    return any(map(_PREFIXED.fullmatch, tags))
 
 
 def entities_of(tags: Sequence[str]) -> list[Entity]:
@@ -42,9 +46,9 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
 def complete(labels: Iterable[str], seen_tags: Iterable[str] = ()) -> tuple[str, ...]:
     """Every tag for these entity labels, in the scheme of `seen_tags`. IOB1 becomes BIO."""
     seen = {tag for tag in seen_tags if tag != OUTSIDE}
-    if seen and not any(map(_PREFIXED.fullmatch, seen)):
+    if seen and not has_prefixes(seen):
         return (OUTSIDE, *sorted(labels))
-    used = {parse(tag)[0] for tag in seen}
+    used = {tag[0] for tag in seen if _PREFIXED.fullmatch(tag)}
     prefixes = "BMES" if "M" in used else "BILU" if used & set("LU") else "BIES" if used & set("ES") else "BI"
     return (OUTSIDE, *(f"{prefix}-{label}" for label in sorted(labels) for prefix in prefixes))
 

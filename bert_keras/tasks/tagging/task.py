@@ -1,24 +1,25 @@
 """The tagging task. Whatever a file's tag scheme, an example's gold is entities with character offsets."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from bert_keras import modeling
 from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
 from bert_keras.data.columns import TEXT, Column, as_list
 from bert_keras.data.examples import Example
-from bert_keras.errors import InputError, listing, quote
-from bert_keras.modeling import crf
-from bert_keras.modeling.heads import LinearHead
+from bert_keras.errors import InputError, listing
+from bert_keras.settings.options import ReadOptions
+from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import labels as label_names
 from bert_keras.tasks import metrics
 from bert_keras.tasks.contract import (
@@ -35,14 +36,19 @@ from bert_keras.tasks.contract import (
     window_cap,
     window_of,
 )
+from bert_keras.tasks.tagging import annotations as span_annotations
 from bert_keras.tasks.tagging import decoding, scheme
 from bert_keras.tasks.tagging.distillation import TaggingDistiller
 from bert_keras.tasks.tagging.scheme import Entity, Scheme
 from bert_keras.text import flat, packing
-from bert_keras.text.tokenizer import Tokenizer
 from bert_keras.text.unicode import Text
-from bert_keras.training.compiled import Compared
-from bert_keras.training.losses import cross_entropy
+from bert_keras.training.losses import Compared, cross_entropy
+
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
+
+
+_UNTYPED = "SPAN"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,7 +76,16 @@ class Tagging(Task):
 
     @classmethod
     def settings_for(cls, head: Head) -> dict[str, Any] | None:
-        return {"labels": head.labels, "numbered_tags": head.labels} if head.architecture == cls.architecture else None
+        return {"labels": head.labels} if head.architecture == cls.architecture else None
+
+    @classmethod
+    def overruled(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Only labels that the user gives say what integer tags stand for. A trained head keeps its own order."""
+        names = cls(labels=given.get("labels", ()))
+        if not names.labels or given.get("numbered_tags"):
+            return stored | given
+        labels = stored["labels"] if set(stored.get("labels", ())) == set(names.labels) else names.labels
+        return stored | given | {"labels": labels, "numbered_tags": names.numbered_tags or names.labels}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +100,17 @@ class Tagging(Task):
     def forms(self) -> dict[str, tuple[str, ...]]:
         return {"words": ("words",), "serving_default": ("text",)}
 
+    def settle_conventions(self, examples: Iterator[Example], options: ReadOptions) -> Iterator[Example]:
+        return span_annotations.settle_ends(examples, options)
+
+    def labels_in(self, example: Example) -> Sequence[str]:
+        return [entity.label for entity in example["entities"]]
+
+    def show(self, example: Example) -> dict[str, Any]:
+        text = _text_of(example)
+        entities = [{"text": text[e.start : e.end], **e._asdict()} for e in example.get("entities", ())]
+        return example | {"entities": entities}
+
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         self.fields_of(example)
         if not labelled:
@@ -96,7 +122,7 @@ class Tagging(Task):
             example["entities"] = self._entities_from_tags(example)
         elif "text" in example and "entities" in example:
             example.pop("words", None)
-            example["entities"] = _entities_from_spans(example)
+            example["entities"] = span_annotations.outermost(span_annotations.entities_in(example, notes), notes)
         else:
             raise InputError(
                 f'{example.where} has {listing(example)}. Give it "words" and "tags", or "text" and "entities".'
@@ -108,16 +134,21 @@ class Tagging(Task):
         if len(words) != len(tags):
             raise InputError(f"{example.where} has {len(words)} words and {len(tags)} tags. Give each word one tag.")
         if any(map(str.isdecimal, tags)):
-            if not (names := self.numbered_tags or self.labels):
-                raise InputError(f"{example.where}: the tags are numbers. Name them, in order, with --labels.")
+            if not (names := self.numbered_tags):
+                raise InputError(
+                    f"{example.where}: the tags are numbers, and nothing in the data names them. They need not be in "
+                    "any model's order. Name them, in the data's order, with --labels."
+                )
             tags = example["tags"] = [names[label_names.id_of(tag, names, example.where)] for tag in tags]
+        if set(tags) <= set("BIMESO") and not set(self.labels) & set("BI"):  # Spans of no type.
+            tags = example["tags"] = [tag if tag == scheme.OUTSIDE else f"{tag}-{_UNTYPED}" for tag in tags]
         starts = [0, *itertools.accumulate(len(word or " ") + 1 for word in words)]
         return [Entity(starts[first], starts[stop] - 1, label) for first, stop, label in scheme.entities_of(tags)]
 
     def adapted_to(self, examples: Sequence[Example]) -> Self:
-        found = label_names.learn(entity.label for example in examples for entity in example["entities"])
+        found = label_names.learn((entity.label for example in examples for entity in example["entities"]), False)
         labels = self.labels or scheme.complete(found, (tag for example in examples for tag in example.get("tags", ())))
-        words = [word for example in examples for word in example.get("words", ())]
+        words = [word for example in examples[:10_000] for word in example.get("words", ())]
         text = "".join(example.get("text", "") for example in examples[:1000])
         is_chinese = sum("\u3400" <= character <= "\u9fff" for character in text) > len(text) / 3
         by_character = sum(len(word) > 1 for word in words) < len(words) / 100 if words else is_chinese
@@ -148,7 +179,7 @@ class Tagging(Task):
 
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=2)
-        return LinearHead(config, len(self.labels), "sequence_output", crf=self.crf)
+        return modeling.heads.LinearHead(config, len(self.labels), "sequence_output", crf=self.crf)
 
     def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
         """An instance is a window. Its targets are the tags of the words that begin in it."""
@@ -195,7 +226,9 @@ class Tagging(Task):
         if self.crf:
             # A window may start or stop inside an entity, so only the moves between words are constrained.
             transitions = outputs["transitions"][0] + decoding.penalty(self.scheme.may_follow)
-            totals = crf.negative_log_likelihood(logits, targets["tags"], tf.cast(words, tf.int32), transitions)
+            totals = modeling.crf.negative_log_likelihood(
+                logits, targets["tags"], tf.cast(words, tf.int32), transitions
+            )
         else:
             totals = tf.reduce_sum(cross_entropy(targets["tags"], logits) * is_word, 1)
         return {"loss": totals / tf.maximum(words, 1.0)}
@@ -226,7 +259,7 @@ class Tagging(Task):
         if self.crf:
             lengths = tf.reduce_sum(flat.integers(words.is_real), 1)
             legal, transitions = decoding.constrain(logits, lengths, tf.gather(outputs["transitions"], 0), self.scheme)
-            tags = crf.viterbi(legal, lengths, transitions)
+            tags = modeling.crf.viterbi(legal, lengths, transitions)
         else:
             tags = tf.argmax(logits, -1, tf.int32)
         answer = decoding.group(tags, logits, words, self.scheme, self.max_entities)
@@ -247,7 +280,7 @@ class Tagging(Task):
 
     def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
         """For `words`, offsets are into the words joined by spaces."""
-        text = " ".join(word or " " for word in example["words"]) if "words" in example else example["text"]
+        text = _text_of(example)
         fields = (
             answer[f"entity_{f}"][: answer["num_entities"]].tolist() for f in ("label_id", "start", "end", "score")
         )
@@ -267,38 +300,21 @@ class Tagging(Task):
             for i, e in enumerate(examples)
             for start, end, label in e["entities"]
         }
-        found = {(i, e["start"], e["end"], e["label"]) for i, p in enumerate(predict(examples)) for e in p["entities"]}
+        predictions = predict(examples)
+        found = {(i, e["start"], e["end"], e["label"]) for i, p in enumerate(predictions) for e in p["entities"]}
         tallies = [Counter(entity[-1] for entity in entities) for entities in (gold & found, found, gold)]
         counts = [[tally[label] for label in self.scheme.labels] for tally in tallies]
-        return metrics.precision_recall_f1(*map(sum, counts)) | metrics.per_label(self.scheme.labels, *counts)
-
-
-def _entities_from_spans(example: Example) -> list[Entity]:
-    """From dicts with "start", "end" and "label", or from lists of those three."""
-    text, entities = example["text"], []
-    spans = as_list(example["entities"] if example["entities"] is not None and len(str(example["entities"])) else [])
-    for span in [example["entities"]] if spans is None else spans:
-        values = (
-            [span.get("start"), span.get("end"), span.get("label", span.get("type"))]
-            if isinstance(span, dict)
-            else span
-        )
-        match values:
-            case [int() | np.integer() as start, int() | np.integer() as end, str() as label] if (
-                0 <= start < end <= len(text) and text[start:end].strip()
-            ):
-                start, end, covered = int(start), int(end), text[start:end]
-                entities.append(Entity(end - len(covered.lstrip()), start + len(covered.rstrip()), label))
-            case _:
-                raise InputError(
-                    f"{example.where}: the entity {quote(span)} does not fit its text of {len(text)} characters. "
-                    'Expected "start", "end" (exclusive, in characters) and "label". Correct it.'
-                )
-    entities = sorted(set(entities))
-    for before, after in itertools.pairwise(entities):
-        if after.start < before.end:
-            raise InputError(
-                f"{example.where}: the entities {tuple(before)} and {tuple(after)} overlap, and a word has "
-                "one tag. Keep one."
+        scores = metrics.precision_recall_f1(*map(sum, counts)) | metrics.per_label(self.scheme.labels, *counts)
+        if all("tags" in example and not scheme.has_prefixes(example["tags"]) for example in examples):
+            pairs = (
+                pair
+                for e, p in zip(examples, predictions, strict=True)
+                for pair in zip(e["tags"], p["tags"], strict=False)
             )
-    return entities
+            right = [scheme.parse(a)[1] == scheme.parse(b)[1] for a, b in pairs]
+            scores["accuracy"] = sum(right) / max(len(right), 1)
+        return scores
+
+
+def _text_of(example: dict[str, Any]) -> str:
+    return " ".join(word or " " for word in example["words"]) if "words" in example else example["text"]

@@ -1,0 +1,31 @@
+"""Label Studio's JSON export: a task's `data`, and the `result` of its annotation."""
+
+from typing import Any
+
+from bert_keras.data.source import Records, Source
+
+
+def flatten(where: str, record: Any, source: Source) -> Records | None:
+    is_task = isinstance(record, dict) and isinstance(record.get("data"), dict) and "annotations" in record
+    return _task(where, record, source) if is_task else None
+
+
+def _task(where: str, task: dict[str, Any], source: Source) -> Records:
+    done = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
+    if not done and source.labelled:
+        source.report.skip("tasks have no annotation, and were skipped")
+        return
+    source.report.notes["tasks have several annotations, of which only the first is read"] += len(done) > 1
+    results = done[0]["result"] if done else []
+    entities = [
+        result["value"] | {"id": result.get("id"), "label": label}
+        for result in results
+        if result["type"] == "labels"
+        for label in result["value"]["labels"]
+    ]
+    fields: dict[str, Any] = {"entities": entities} if done else {}
+    if choices := [
+        choice for result in results if result["type"] == "choices" for choice in result["value"]["choices"]
+    ]:
+        fields |= {} if source.wants("entities") else {"labels": choices}
+    yield where, task["data"] | fields | {"relations": [result for result in results if result["type"] == "relation"]}
