@@ -47,7 +47,15 @@ DATA = [  # The file's name, its task (None for a corpus) and its content.
     ("a.txt", None, ' = Title = \n\n Dr. Ada left. "Why?" he said .\n = = Part = = \n More text\n'),
     ("a.txt", None, "One line that is\nwrapped. Another one.\n\n第一句。第二句！\n"),
     ("a.jsonl", None, {"text": "One. Two.\nThree"}),
+    ("a.txt", None, '<doc id="1" title="Ada">\nAda\n\nShe left. Why?\n</doc>\n'),
+    ("a.csv", None, "id,text\n1,One. Two.\n"),
+    ("a.ann", "tagging", "T1\tPER 0 3\tAda\nT2\tX 4 5;6 8\tl ft\nR1\tMet Arg1:T1 Arg2:T2\n"),
 ]
+for stem, expected in json.loads((FIXTURES / "formats/expected.json").read_bytes()).items():
+    for fixture in FIXTURES.glob(f"formats/{stem}.*"):
+        if b"\0" not in (raw := fixture.read_bytes()):  # The binary formats are parsed by their own libraries.
+            is_json = fixture.suffix.startswith(".json")
+            DATA.append((fixture.name, expected["task"], json.loads(raw.splitlines()[0]) if is_json else raw.decode()))
 PIECES = [*"\t\n\r ,;|\"'[]{}:=.-#01a\0\ufeff。语", "text", "label", "B-X", "null", "1e999", "\\ud800", "= ", "\n\n"]
 ODD_VALUES = [None, True, -1, 0, 1.5, 10**12, float("inf"), "", "a", "../a", [], [[]], ["a"], [0, 0], {}, {"a": None}]
 
@@ -91,6 +99,8 @@ def spoil(path: Path, content: object, chance: random.Random) -> None:
 def read_data(folder: Path, chance: random.Random) -> None:
     name, task, content = chance.choice(DATA)
     spoil(folder / name, content, chance)
+    if name.endswith(".ann"):
+        (folder / "a.txt").write_text("Ada left")
     if task is None:
         list(corpus.read_sentences([folder / name]))
     else:

@@ -58,6 +58,7 @@ _SETTINGS = """lowercase max_length labels threshold pairs windows max_windows
 _OF_A_TASK = f"task class_weights exit_threshold layer_mix {_READING} {_SETTINGS}"
 FLAGS = {
     "demo": "output",
+    "inspect": f"task data labels layout {_READING}",
     "vocab": "corpus size output lowercase encoding",
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
         objective sentence_task long_length long_share held_out {_TRAINING}""",

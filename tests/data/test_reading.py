@@ -198,7 +198,7 @@ def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
         ("a.json", "[" * 100_000, "classification", "nests deeper"),
         ("a.conll", "Ada B-PER\nleft\n", "tagging", "line 2.*has no tag"),
         ("a.jsonl", '{"text": "ab", "entities": [[0, 5, "X"]]}', "tagging", "line 1.*does not fit"),
-        ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}', "multilabel", "zeros and ones"),
+        ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}\n{"text": "b", "labels": [2]}', "multilabel", "zeros and ones"),
         ("a.xlsx", "not a workbook", "classification", "could not be read"),
     ],
 )

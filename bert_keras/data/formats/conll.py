@@ -22,7 +22,8 @@ Sentence = list[tuple[int, list[str]]]  # Each line's number and columns.
 def read(source: Source) -> Records | None:
     if not source.wants("words") or not all(str(choice).isdecimal() for choice in source.chosen.values()):
         return None
-    rows = list(itertools.islice((cells for sentence in _sentences(source.text) for _, cells in sentence), 500))
+    lines = list(itertools.islice(itertools.chain.from_iterable(_sentences(source.text)), 500))
+    rows = [cells for _, cells in lines]
     usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
     tagged = [i for i in range(-1, -usual - 1, -1) if _share(rows, i, _TAG.fullmatch) > 0.7] if usual > 1 else []
     is_named = source.suffix in _SUFFIXES if source.labelled is None else source.labelled and not source.is_table
@@ -30,9 +31,10 @@ def read(source: Source) -> Records | None:
     if not (tagged or is_named or (source.labelled and source.suffix == ".tsv" and has_single_words)):
         return None
     if rows and not tagged and sum(len(row) == usual for row in rows) < 0.9 * len(rows):
+        number, cells = min(lines, key=lambda line: len(line[1]))
         raise InputError(
-            f"{source.name} has lines of different lengths and no tags such as B-PER. Expected one word and its tag "
-            "on each line. See docs/data.md for the other formats."
+            f"{source.text.where(number)}: {quote(' '.join(cells))} has no tag, or fewer columns than other lines. "
+            "Expected one word and its tag on each line. See docs/data.md for the other formats."
         )
     tag = tagged[0] if tagged else -1
     is_numbered = usual > 2 and _share(rows, 0, str.isdecimal) == 1

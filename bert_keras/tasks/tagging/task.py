@@ -109,7 +109,7 @@ class Tagging(Task):
     def show(self, example: Example) -> dict[str, Any]:
         text = _text_of(example)
         entities = [{"text": text[e.start : e.end], **e._asdict()} for e in example.get("entities", ())]
-        return example | {"entities": entities}
+        return {"text": text, "entities": entities}
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         self.fields_of(example)
