@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,13 @@ class Checkpoint:
         """A short hash of the biases, which are small and which every training step changes."""
         biases = (self.weights[name]() for name in sorted(self.weights) if name.endswith("/bias"))
         return hashlib.sha256(b"".join(bias.astype("<f4").tobytes() for bias in biases)).hexdigest()[:12]
+
+    def checksum(self) -> str:
+        """Of every weight. LoRA, for one, leaves the biases as they were."""
+        checksum = 0
+        for name in sorted(self.weights):
+            checksum = zlib.crc32(np.ascontiguousarray(self.weights[name](), "<f4").data, checksum)
+        return f"{checksum:08x}"
 
     def check_plain_bert(self, format_name: str) -> None:
         """For the formats that hold BERT and none of its relatives."""

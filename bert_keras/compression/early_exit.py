@@ -65,6 +65,7 @@ class SelfDistillation(NetworkTrainer):
 class EarlyExitTraining(FineTuning):
     settings: ExitSettings
     settings_class = ExitSettings
+    decides_after_training = True
 
     def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         checkpoint, kind = self.checkpoint, tasks.task_class(task)

@@ -103,6 +103,7 @@ class FineTuning(Job):
             "lowercase": checkpoint.vocabulary.lowercase,
             "learning_rate": self.rate,
             "model's fingerprint": checkpoint.fingerprint(),  # Its folder may have been written again.
+            "starting weights' checksum": checkpoint.checksum(),
             "training data": _digest(self.examples),
             "held-out data": _digest(self.held_out),
         }

@@ -90,7 +90,7 @@ class Pretraining(Job):
         sources = {
             "model": start.source,
             "corpus or vocabulary": source.name,
-            "model's fingerprint": start.fingerprint(),
+            "starting weights' checksum": start.checksum(),
         }
         return dataclasses.asdict(examples) | start.config.to_dict() | sources
 

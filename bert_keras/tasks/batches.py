@@ -18,8 +18,6 @@ from bert_keras.tasks.reading import warn_of
 from bert_keras.training.settings import has_accelerator
 from bert_keras.training.trainer import Batch
 
-_FEAtraining_unitsRIZED_AT_ONCE = 256
-
 _FEATURIZED_AT_ONCE = 256
 Shapes = dict[str, tuple[int, ...]]
 _BUCKETS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)

@@ -47,7 +47,7 @@ class RunFolder:
         """Records the settings. Once the run has a checkpoint or a model, they must stay the same."""
         marker = self.path / native.RUN_MARKER
         settings = json.loads(json.dumps(settings))
-        if any(self.checkpoints.rglob("step-*")) or (self.path / native.MANIFEST).exists():
+        if self.has_checkpoints() or (self.path / native.MANIFEST).exists():
             stored = storage.read_json(marker)
             storage.check_format_version(marker, stored, FORMAT_VERSION)
             # A setting that the stored run lacks was added by a later release.
@@ -61,6 +61,9 @@ class RunFolder:
             storage.remove(self.logs)
             with storage.staged(marker) as aside:
                 storage.write_json(aside, {"format_version": FORMAT_VERSION, "settings": settings})
+
+    def has_checkpoints(self) -> bool:
+        return any(self.checkpoints.rglob("step-*"))
 
     def saved_steps(self) -> list[Path]:
         """The newest first."""

@@ -39,6 +39,8 @@ class Stage:
 class Job(abc.ABC):
     """What differs between pretraining, fine-tuning and distillation."""
 
+    decides_after_training = False  # Then repeating a finished run trains nothing, and makes those decisions again.
+
     def __init__(self, settings: RunSettings) -> None:
         self.settings, self.strategy = settings, settings.make_strategy()
         self.is_chief = is_chief(self.strategy)
@@ -65,7 +67,7 @@ def run(job: Job, output: storage.PathLike | None, callbacks: Sequence[keras.cal
     with run_folder.opened(output, job.is_chief) as folder:
         identity = job.settings.identity() | job.prepare()
         folder.claim(identity)
-        if folder.is_finished():
+        if folder.is_finished() and not (job.decides_after_training and folder.has_checkpoints()):
             log.info(
                 "%s has already had all its steps, and its model is kept. To train anew, choose a new folder.", output
             )

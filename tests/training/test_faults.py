@@ -58,7 +58,7 @@ def test_pretraining_does_not_resume_from_other_starting_weights(corpus, tmp_pat
         bk.pretrain(corpus, tmp_path / "run", **options, callbacks=stop_after(1))
     model.set_weights([2 * weight for weight in model.get_weights()])
     model.save_pretrained(start, toy_tokenizer())
-    with pytest.raises(bk.InputError, match="fingerprint"):
+    with pytest.raises(bk.InputError, match="checksum"):
         bk.pretrain(corpus, tmp_path / "run", **options)
 
 
