@@ -8,6 +8,7 @@ from .config import BertConfig as BertConfig
 from .data.columns import Column as Column
 from .errors import InputError as InputError
 from .modeling.encoder import BertEncoder as BertEncoder
+from .pipelines.callback import TensorBoard as TensorBoard
 from .pipelines.pipeline import Pipeline as Pipeline
 from .pretraining.dataset import pretraining_dataset as pretraining_dataset
 from .pretraining.model import BertPretrainer as BertPretrainer

@@ -13,7 +13,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras.checkpoints import native
-from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.errors import InputError, check_choice, check_range, listing
 from bert_keras.export import lite_conversion, lite_file, lite_signatures, signatures, verification
 from bert_keras.export.keras_models import KerasExport, nodes_of_type
 from bert_keras.pipelines.batching import split_rows
@@ -72,6 +72,11 @@ def write(
                 expected, started = split_rows(reference(**example)), time.perf_counter()
             actual = runner(**{name: as_input(name, values) for name, values in example.items()})
             seconds.append(time.perf_counter() - started)
+            if wrong := [name for name, values in expected[0].items() if actual[name].shape != (1, *values.shape)]:
+                raise InputError(
+                    f"The converted model gives {listing(wrong)} the wrong shape, so the converter has mistranslated a "
+                    "layer before it. Nothing was written. Replace that layer, or export a SavedModel."
+                )
             comparisons.append(verification.compare(expected, split_rows(actual), ignored=("truncated",)))
         lite_conversion.judge(comparisons, seconds, quantize)
     lite_conversion.report(path, runtime)

@@ -18,6 +18,7 @@ from bert_keras.errors import InputError, interpreting, listing, quote, reading
 from bert_keras.export import serving
 from bert_keras.pipelines import batching, string_inputs
 from bert_keras.pipelines.pipeline import Pipeline, finish
+from bert_keras.pipelines.predictor import Predictor
 from bert_keras.tasks.contract import Arrays, Task, Tensors
 from bert_keras.tasks.network import TaskNetwork
 from bert_keras.text import packing
@@ -59,6 +60,8 @@ class _Exported(Pipeline):
     @property
     def network(self) -> TaskNetwork:  # type: ignore[override]
         raise InputError("An export only predicts and evaluates. To train, save or export, load its model folder.")
+
+    explainer = Predictor.explainer
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:  # type: ignore[override]

@@ -33,6 +33,8 @@ CALLS = {
     "Pipeline.stream": "self, data, batch_size=None, **options",
     "Pipeline.evaluate": "self, data, per_label=False, batch_size=None, **options",
     "Pipeline.dataset": "self, data, batch_size=32, seed=0, **options",
+    "Pipeline.write_predictions": "self, data, output, batch_size=None, *, explain=False, **options",
+    "TensorBoard.__init__": "self, log_dir, validation_data=None, labels=()",
     "Pipeline.save": "self, folder",
     "BertEncoder.enable_lora": "self, rank=8, alpha=None",
     "layers.CRF.__init__": "self, tags, **options",
@@ -58,16 +60,17 @@ _SETTINGS = """lowercase max_length labels threshold pairs windows max_windows
 _OF_A_TASK = f"task class_weights exit_threshold layer_mix {_READING} {_SETTINGS}"
 FLAGS = {
     "demo": "output",
-    "inspect": f"task data labels layout {_READING}",
+    "inspect": f"task data model labels layout inclusive_ends first_choice {_READING}",
     "vocab": "corpus size output lowercase encoding",
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
         objective sentence_task long_length long_share held_out {_TRAINING}""",
-    "finetune": f"model train eval output epochs best_epoch early_exit accuracy_budget {_TRAINING} {_OF_A_TASK}",
+    "finetune": f"""model train eval output epochs best_epoch early_exit accuracy_budget eval_share patience calibrate
+        {_TRAINING} {_OF_A_TASK}""",
     "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
         task {_TRAINING} {_READING} {_SETTINGS}""",
-    "evaluate": f"""model data per_label batch_size examples seed layout mask_rate whole_words sentence_task objective
+    "evaluate": f"""model data errors per_label batch_size examples seed layout mask_rate whole_words sentence_task objective
         {_OF_A_TASK}""",
-    "predict": f"model data batch_size {_OF_A_TASK}",
+    "predict": f"model data output explain batch_size {_OF_A_TASK}",
     "tokenize": "model data lowercase text_column encoding separator",
     "export": f"model format output quantize inputs fixed_length max_bytes data {_OF_A_TASK}",
 }

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from bert_keras.checkpoints import tensor_files
+from bert_keras.checkpoints import model_card, tensor_files
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, read_lines, write_lines
 from bert_keras.config import BertConfig
 from bert_keras.errors import interpreting
 from bert_keras.system import storage
+from bert_keras.system.reporting import log
 
 FORMAT_VERSION = 1
 MANIFEST = "bert_keras.json"
@@ -47,7 +48,8 @@ def read(folder: Path, source: str) -> Checkpoint:
     weights = tensor_files.read_safetensors(storage.current_file(folder, WEIGHTS))
     with interpreting(folder / MANIFEST):
         config = BertConfig(**manifest["config"])
-        return Checkpoint(source, config, read_vocabulary(folder), weights, manifest["task"], manifest["settings"])
+        described = {name: manifest[name] for name in ("task", "settings")} | {"history": manifest.get("history", {})}
+        return Checkpoint(source, config, read_vocabulary(folder), weights, **described)
 
 
 def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None:
@@ -59,6 +61,7 @@ def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None
         "settings": checkpoint.settings,
         "config": checkpoint.config.to_dict(),
         "tokenizer": vocabulary.settings(),
+        "history": model_card.history_of(checkpoint),
     }
     storage.write_json(folder / MANIFEST, manifest | more)
     if vocabulary.algorithm == "wordpiece":
@@ -78,6 +81,15 @@ def write_keras_description(folder: Path, **more: Any) -> None:
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:
     storage.check_ours(folder, MANIFEST, RUN_MARKER)
+    keeps_card = (
+        model_card.was_edited(folder, read_manifest(folder))
+        if recognizes(folder)
+        else (folder / model_card.NAME).exists()
+    )
     with storage.staged_files(folder) as aside:
         write_description(checkpoint, aside)
+        if keeps_card:
+            log.warning("%s was edited, so it is kept, and may be out of date.", folder / model_card.NAME)
+        else:
+            (aside / model_card.NAME).write_bytes(model_card.render(read_manifest(aside)).encode())
         tensor_files.write_safetensors(aside / WEIGHTS, {n: read() for n, read in checkpoint.weights.items()})

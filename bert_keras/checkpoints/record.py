@@ -41,6 +41,7 @@ class Checkpoint:
     task: str | None = None  # What the checkpoint was fine-tuned for,
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # and that task's settings.
     head: Head = dataclasses.field(default_factory=Head)
+    history: dict[str, Any] = dataclasses.field(default_factory=dict)  # How it was made, for its model card.
 
     def __post_init__(self) -> None:
         check_types(self)

@@ -12,7 +12,7 @@ from bert_keras.settings.validation import names_of, take
 EXAMPLE = "bert-keras evaluate --model runs/mine --data dev.csv"
 REQUIRED = ("model", "data")
 _FOR_CORPORA = ("examples", "layout", "seed")
-_FOR_EXAMPLES = ("per_label", "batch_size", *flags.READING)
+_FOR_EXAMPLES = ("per_label", "errors", "batch_size", *flags.READING)
 OPTIONAL = names_of(("task",), _FOR_EXAMPLES, flags.TASK_SETTINGS, _FOR_CORPORA, ObjectiveOptions)
 
 

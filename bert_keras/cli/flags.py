@@ -28,6 +28,7 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "steps": (int, "Updates in all."),
     "examples": (int, "How many examples of a corpus to score. Default: 1024."),
     "per_label": (bool, "Also give each label's precision, recall and F1."),
+    "errors": (str, "A .csv, .xlsx or .jsonl file for the mistakes, the most confident first."),
     "format": (str, "saved_model, tflite, mediapipe, huggingface, tf1 or kerashub."),
     "quantize": (str, "For TFLite: none, int8 or float16."),
     "inputs": (str, "For TFLite: text or ids."),

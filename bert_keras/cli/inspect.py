@@ -1,18 +1,29 @@
-"""Show a data file as a task will see it. Prints one JSON object, and needs no model."""
+"""Show a data file as a task will see it, or a model's card. Prints one JSON object."""
 
+import json
+import zipfile
+from pathlib import Path
 from typing import Any
 
 from bert_keras.cli import flags, streams
 from bert_keras.errors import InputError
+from bert_keras.errors import reading as reading_file
 from bert_keras.settings.options import CorpusOptions, ReadOptions
 from bert_keras.settings.validation import take
 
 EXAMPLE = "bert-keras inspect --task tagging --data train.conll"
-REQUIRED = ("task", "data")
-OPTIONAL = ("labels", "layout", *flags.READING)
+REQUIRED = ()
+OPTIONAL = ("task", "data", "model", "labels", "layout", *flags.READING)
 
 
-def run(task: str, data: str, **options: Any) -> None:
+def run(task: str = "", data: str = "", model: str = "", **options: Any) -> None:
+    if model and not (task or data or options):
+        streams.print_lines([_card(Path(model).expanduser())])
+        return
+    if model or not (task and data):
+        raise InputError(
+            f"bert-keras inspect needs --task and --data, or else --model alone. For example:\n  {EXAMPLE}"
+        )
     if task == "pretraining":
         from bert_keras.data import corpus
 
@@ -30,6 +41,22 @@ def run(task: str, data: str, **options: Any) -> None:
     _refuse(options)
     examples = task_reading.read_labelled(chosen, data, reading, report=report)
     streams.print_lines([summary.summarize(chosen, examples, report)])
+
+
+def _card(path: Path) -> dict[str, Any]:
+    from bert_keras.checkpoints import model_card, native
+
+    if path.suffix == ".tflite" and zipfile.is_zipfile(path):
+        with reading_file(path), zipfile.ZipFile(path) as archive, archive.open(native.MANIFEST) as file:
+            return model_card.describe(json.loads(file.read(2**26)))
+    versions = sorted((one for one in path.glob("[0-9]*") if one.name.isdecimal()), key=lambda one: -int(one.name))
+    for folder in (path, *(version / "assets.extra" for version in (path, *versions[:1]))):
+        if native.recognizes(folder):
+            return model_card.describe(native.read_manifest(folder))
+    from bert_keras.pipelines import task_selection
+
+    other = task_selection.read_checkpoint(path)
+    return {"task": other.task, "settings": other.settings, "config": other.config.to_dict()}
 
 
 def _refuse(options: dict[str, Any]) -> None:

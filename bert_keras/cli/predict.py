@@ -1,5 +1,6 @@
-"""Predict for TEXT arguments, a --data file or stdin. Prints one JSON line for each input, in order."""
+"""Predict for TEXT arguments, a --data file or stdin. Prints one JSON line for each input, or writes --output."""
 
+import itertools
 from typing import Any
 
 from bert_keras.cli import flags, streams
@@ -8,16 +9,19 @@ from bert_keras.settings.validation import take
 
 EXAMPLE = 'bert-keras predict --model dslim/bert-base-NER "Ada moved to Paris."'
 REQUIRED = ("model",)
-OPTIONAL = ("data", "task", "batch_size", *flags.READING, *flags.TASK_SETTINGS)
+OPTIONAL = ("data", "output", "explain", "task", "batch_size", *flags.READING, *flags.TASK_SETTINGS)
 TAKES_TEXTS = True
 
 
-def run(texts: list[str], data: str | None = None, **options: Any) -> None:
+def run(texts: list[str], data: str | None = None, output: str | None = None, **options: Any) -> None:
     from bert_keras import api
 
     if options.get("task") == "pretraining":
         raise InputError("A model cannot predict with the task pretraining, which is for evaluate. Choose another.")
-    sources, how = streams.sources(texts, data), take(options, (*flags.READING, "batch_size"))
+    sources, how = streams.sources(texts, data), take(options, (*flags.READING, "batch_size", "explain"))
     model = api.load(**options)
+    if output:
+        model.write_predictions(next(sources) if data else itertools.chain.from_iterable(sources), output, **how)
+        return
     for source in sources:
         streams.print_lines(model.stream(source, **how))

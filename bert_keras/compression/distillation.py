@@ -17,7 +17,6 @@ from bert_keras.system.reporting import log, progress
 from bert_keras.tasks.contract import Arrays, Task, Tensors
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.network import NetworkTrainer, TaskNetwork, network_inputs
-from bert_keras.tasks.reading import read_labelled
 from bert_keras.text import packing
 from bert_keras.text.unicode import Text
 from bert_keras.training.folder import RunFolder
@@ -54,16 +53,17 @@ class Distillation(FineTuning):
     """The `task` that it is given is the teacher."""
 
     settings: DistillSettings
-    settings_class = DistillSettings
+    settings_class, command = DistillSettings, "distill"
+
+    def command_of(self, task: Any, model: Any, train: Data) -> dict[str, Any]:
+        return {"teacher": task, "student": model, "data": train}
 
     def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         self.checkpoint = _with_layers(self.checkpoint, self.settings.student_layers)
         max_length, self.teacher_checkpoint = settings.pop("max_length", None), task_selection.read_checkpoint(task)
         self.teacher = _load_teacher(self.teacher_checkpoint, settings)
         taught = self.teacher.task
-        examples = list(
-            read_labelled(taught, data, self.reading, True, self.report)
-        )  # Each gets the teacher's answers.
+        examples = list(self.read(taught, data, partly=True))  # Each gets the teacher's answers.
         if not self.settings.label_weight:
             examples = [_without_labels(taught, example) for example in examples]
         labelled = sum(map(taught.has_labels, examples))
@@ -163,7 +163,7 @@ def record_teacher(teacher: Pipeline, distiller: Distiller, examples: Sequence[E
 def _compare(models: dict[str, Pipeline], held_out: Sequence[Example], examples: Sequence[Example]) -> Comparison:
     comparison: Comparison = {}
     for name, model in models.items():
-        scores = model.score(held_out) if held_out else {}
+        scores = model.score(held_out) if held_out and all(map(model.task.has_labels, held_out)) else {}
         comparison[name] = {metric: score for metric, score in scores.items() if "/" not in metric} | {
             "milliseconds": model.latency(held_out or examples),
             "megabytes": 4 * model.network.count_params() / 1e6,

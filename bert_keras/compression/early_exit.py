@@ -80,7 +80,7 @@ class EarlyExitTraining(FineTuning):
         weights = {name: read for name, read in checkpoint.weights.items() if not name.startswith("early_exit/")}
         self.checkpoint = dataclasses.replace(checkpoint, weights=weights)
         chosen, keeps_labels = self.task_from(task, settings), bool(settings.get("labels")) or isinstance(task, Task)
-        examples = read_labelled(chosen, data, self.reading, True, self.report)
+        examples = self.read(chosen, data, partly=True)
         self.labelled = list(filter(chosen.has_labels, examples))
         if self.labelled:  # A few labelled rows may lack some of a trained classifier's labels.
             return self.adapted(chosen, self.labelled, keeps_labels or len(self.labelled) < len(examples)), examples
@@ -88,6 +88,10 @@ class EarlyExitTraining(FineTuning):
             raise InputError(
                 f"The data has no labels, and {checkpoint.source} has no classifier of these labels to learn from. "
                 "Give labelled data (--label_column names the column), or a fine-tuned --model and no --labels."
+            )
+        if self.settings.calibrate or self.settings.patience:
+            raise InputError(
+                "calibrate and patience are for a classifier that is trained. Leave them out, or add labels."
             )
         log.info("The data has no labels, so the classifier stays as it is, and only its exits are trained.")
         return task_selection.for_prediction(checkpoint, kind, settings | {"exit_threshold": 0.0}), examples

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert_keras.modeling import parts
@@ -95,3 +96,63 @@ def viterbi(logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor) -> tf
     )
     last = tf.argmax(best, axis=1, output_type=tf.int32)
     return tf.transpose(tf.gather(tf.reshape(maps, [-1]), tf.reshape(origins, [size, rows]) + last)[:words])
+
+
+def span_log_probabilities(
+    logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor, tags: tf.Tensor, joins: np.ndarray
+) -> tf.Tensor:
+    """[rows, words]: terms whose sum over a span of `tags` is the log of that span's marginal probability.
+
+    `joins` [from tag, to tag] says where a word continues the span of the word before it. Given the text, the tags are
+    a Markov chain. So a span's probability is that of its first tag with no join before it, times that of each move
+    inside it, times that of no join after it.
+    """
+    count, columns = logits.shape[-1], tf.range(tf.shape(logits)[1])
+    has_previous = tf.cast((columns > 0) & (columns < tf.reshape(lengths, [-1, 1])), tf.float32)
+    has_next = tf.cast(columns + 1 < tf.reshape(lengths, [-1, 1]), tf.float32)
+    backward, joins = tf.transpose(transitions), joins.astype(np.float32)
+    before = _messages(logits, has_previous, transitions)
+    after = tf.reverse(_messages(tf.reverse(logits, [1]), tf.reverse(has_next, [1]), backward), [1])
+
+    def shifted(values: tf.Tensor, by: int) -> tf.Tensor:
+        return tf.gather(values, tf.minimum(tf.maximum(columns + by, 0), tf.size(columns) - 1), axis=1)
+
+    def dot(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(first * second, -1)
+
+    # [rows, words, tags]: the distribution of each neighbour's tag, given this word's, and which of those tags join.
+    previous = tf.nn.softmax(tf.gather(backward, tags) + shifted(before + logits, -1))
+    following = tf.nn.softmax(tf.gather(transitions, tags) + shifted(after + logits, 1))
+    joins_previous = tf.gather(joins.T, tags) * tf.expand_dims(has_previous, -1)
+    joins_next = tf.gather(joins, tags) * tf.expand_dims(has_next, -1)
+
+    own = tf.one_hot(tags, count)
+    begins = dot(tf.nn.softmax(before + logits + after), own) * dot(previous, 1 - joins_previous)
+    is_first, is_last = dot(joins_previous, shifted(own, -1)) < 0.5, dot(joins_next, shifted(own, 1)) < 0.5
+    goes_on = tf.where(is_last, dot(following, 1 - joins_next), dot(following, shifted(own, 1)))
+    return tf.math.log(tf.maximum(tf.where(is_first, begins, 1.0) * goes_on, 1e-20))
+
+
+def _messages(logits: tf.Tensor, has_previous: tf.Tensor, transitions: tf.Tensor) -> tf.Tensor:
+    """[rows, words, tags]: up to a constant, the log of the summed weight of all paths that lead into each tag."""
+    rows, words, tags = tf.shape(logits)[0], tf.shape(logits)[1], logits.shape[-1]
+    by_word, is_linked = tf.transpose(logits, [1, 0, 2]), tf.expand_dims(tf.transpose(has_previous), -1)
+
+    def forward(first: tf.Tensor, message: tf.Tensor, messages: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        block = []
+        for offset in range(8):
+            word = tf.minimum(first + offset, words - 1)
+            moves = tf.expand_dims(message + tf.gather(by_word, tf.maximum(word - 1, 0)), 2) + transitions
+            largest = tf.reduce_max(moves, axis=1)
+            message = largest + tf.math.log(tf.reduce_sum(tf.exp(moves - tf.expand_dims(largest, 1)), axis=1))
+            message = (message - tf.reduce_max(message, axis=1, keepdims=True)) * tf.gather(is_linked, word)
+            block.append(message)
+        return first + len(block), message, tf.concat([messages, tf.stack(block)], 0)
+
+    *_, messages = tf.while_loop(
+        lambda first, *_: first < words,
+        forward,
+        (1, tf.fill([rows, tags], 0.0), tf.fill([1, rows, tags], 0.0)),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, tags]), tf.TensorShape([None, None, tags])),
+    )
+    return tf.transpose(messages[:words], [1, 0, 2])

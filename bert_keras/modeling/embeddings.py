@@ -30,16 +30,25 @@ class Embeddings(parts.BuiltLayer):
                 self.projection = parts.dense(size, config.hidden_size, initialize, "projection")
 
     def call(
-        self, token_ids: tf.Tensor, segment_ids: tf.Tensor, padding_mask: tf.Tensor, training: bool = False
+        self,
+        token_ids: tf.Tensor,
+        segment_ids: tf.Tensor,
+        padding_mask: tf.Tensor,
+        token_vectors: tf.Tensor | None = None,
+        training: bool = False,
     ) -> tf.Tensor:
-        """Three of [batch, length] -> [tokens, hidden]"""
+        """Three of [batch, length] -> [tokens, hidden]. `token_vectors` [batch, length, size] replace the ids' own."""
         if (token_ids.shape[1] or 0) > self.config.max_length:
             raise InputError(
                 f"The input is {token_ids.shape[1]} tokens long, and this encoder has positions for "
                 f"{self.config.max_length}. Cut it, or use a pipeline, which reads long texts in windows."
             )
         layout = layout_of(padding_mask, self.unpadded)
-        vectors = self.tokens(layout.to_tokens(token_ids))
+        if token_vectors is None:
+            vectors = self.tokens(layout.to_tokens(token_ids))
+        else:
+            slots = layout.to_tokens(tf.range(tf.size(token_ids)))
+            vectors = tf.gather(tf.reshape(token_vectors, [-1, token_vectors.shape[-1]]), slots)
         if self.config.type_vocab_size:
             vectors += self.segments(tf.minimum(layout.to_tokens(segment_ids), self.config.type_vocab_size - 1))
         if hasattr(self, "positions"):

@@ -179,7 +179,8 @@ class BertEncoder(keras.Model):
         return outputs
 
     def embed(self, inputs: dict[str, Any], **mode: bool) -> Any:
-        return self.embeddings(inputs["token_ids"], inputs["segment_ids"], inputs["padding_mask"], **mode)
+        given = {"token_vectors": inputs["token_vectors"]} if "token_vectors" in inputs else {}
+        return self.embeddings(inputs["token_ids"], inputs["segment_ids"], inputs["padding_mask"], **given, **mode)
 
     def run_block(
         self, index: int, tokens: Any, padding_mask: Any, picks: Any = None, bias: Any = None, **mode: bool

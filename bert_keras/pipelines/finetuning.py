@@ -11,8 +11,9 @@ from bert_keras import tasks
 from bert_keras.config import BertConfig
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
-from bert_keras.errors import check_range, listing
-from bert_keras.pipelines import task_selection, unknown_characters
+from bert_keras.errors import InputError, check_range, listing
+from bert_keras.pipelines import calibration, holding_out, task_selection, unknown_characters
+from bert_keras.pipelines.monitor import Monitor
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.settings.options import Data, FinetuneOptions, ReadOptions
 from bert_keras.settings.validation import check_names, take
@@ -21,6 +22,7 @@ from bert_keras.tasks import summary
 from bert_keras.tasks.batches import TrainingBatches
 from bert_keras.tasks.contract import Task
 from bert_keras.tasks.reading import read_labelled
+from bert_keras.training import history
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.run import Job, Stage
 from bert_keras.training.settings import RunSettings
@@ -30,17 +32,25 @@ from bert_keras.training.trainer import Phase
 
 FROZEN_ENCODER_RATE = 1e-3  # Only new weights are trained, so a high rate can damage nothing.
 _LORA_RATE_FACTOR = 15  # The updates start at zero, and there are few of them.
-_LARGEST_CONFUSION_TABLE, _LARGEST_CONFUSION_PICTURE = 50, 1000  # In labels.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(RunSettings):
     epochs: float = 3
     best_epoch: bool = True
+    eval_share: float | None = None
+    patience: int | None = None
+    calibrate: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("epochs", self.epochs, 0.001)
+        check_range("eval_share", 0.1 if self.eval_share is None else self.eval_share, 0.0001, 0.9)
+        check_range("patience", 1 if self.patience is None else self.patience, 1)
+        if (self.patience or self.calibrate) and self.strategy == "multi_worker":
+            raise InputError(
+                "patience and calibrate do not go with multi_worker, where only the chief scores. Leave them out."
+            )
 
 
 def suitable_rate(config: BertConfig) -> float:
@@ -52,22 +62,46 @@ class FineTuning(Job):
     """Early exit and distillation subclass this."""
 
     settings: FinetuneSettings
-    settings_class = FinetuneSettings
+    settings_class, command = FinetuneSettings, "finetune"
 
     def __init__(self, task: Any, model: Any, train: Data, held_out: Data | None, options: Mapping[str, Any]) -> None:
         settings, rest = self.settings_class.from_recipe("finetune", options)
         super().__init__(settings)
         self.reading: ReadOptions = take(rest, ReadOptions)
         self.checkpoint = settings.resize(task_selection.read_checkpoint(model, rest.pop("lowercase", None)))
+        if held_out is not None and settings.eval_share:
+            raise InputError("Both --eval and --eval_share are given. Pass one or the other.")
+        if (settings.patience or settings.calibrate) and held_out is None and not settings.eval_share:
+            raise InputError("patience and calibrate need data to score. Pass --eval or --eval_share too.")
+        self.call = self.command_of(task, model, train) | {"eval": held_out, **options}
+        self.sources = {
+            "train": history.name_of(train),
+            "eval": history.name_of(train if held_out is None else held_out),
+        }
         self.report = Report()
+        self.held_out: Sequence[Example] = []
         chosen, self.examples = self.read_training_data(task, train, rest)
         self.task = dataclasses.replace(chosen, trained_columns=self.report.columns)
-        self.held_out = [] if held_out is None else self.read_held_out(held_out)
-        summary.log_summary(summary.summarize(self.task, self.examples, self.report, self.held_out))
+        if settings.calibrate and not self.task.calibrates:
+            raise InputError(f"The task {self.task.name} has no scores to calibrate. Leave out calibrate.")
+        self.held_out = self.held_out if held_out is None else self.read_held_out(held_out)
+        self.summary = summary.summarize(self.task, self.examples, self.report, self.held_out)
+        summary.log_summary(self.summary)
+
+    def command_of(self, task: Any, model: Any, train: Data) -> dict[str, Any]:
+        return {"task": tasks.task_class(task).name, "model": model, "train": train}
+
+    def read(self, task: Task, data: Data, partly: bool = False) -> Sequence[Example]:
+        """The examples to train on, after any `eval_share` has gone to `held_out`."""
+        examples = read_labelled(task, data, self.reading, partly, self.report)
+        if self.settings.eval_share:
+            examples, self.held_out = holding_out.split(task, examples, self.settings.eval_share, self.settings.seed)
+            log.info("Holding out %s examples.", f"{len(self.held_out):,}")
+        return examples
 
     def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         chosen = self.task_from(task, settings)
-        examples = read_labelled(chosen, data, self.reading, report=self.report)
+        examples = self.read(chosen, data)
         return self.adapted(chosen, examples, bool(settings.get("labels")) or isinstance(task, Task)), examples
 
     def read_held_out(self, data: Data) -> Sequence[Example]:
@@ -139,28 +173,47 @@ class FineTuning(Job):
     def validated(self, stage: Stage) -> Iterator[Stage]:
         """Yields the stage, set to score each epoch, and then takes the kept epoch's decoding settings."""
         pipeline, examples = self.pipeline, list(filter(self.task.has_labels, self.held_out))
+        monitor = Monitor(pipeline, examples)
 
         def validate(step: int, tensorboard: TensorBoardWriter) -> dict[str, Any]:
             with pipeline.predicting() as predict:
                 pipeline.task = pipeline.task.tuned_on(examples, predict)
-            scores = pipeline.score(examples)
-            overall = ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if "/" not in name)
+            self.scores = monitor(step, tensorboard, wants_loss=stage.model is pipeline.network)
+            overall = ", ".join(f"{name} {score:.4f}" for name, score in self.scores.items())
             log.info("Epoch %.3g: %s", step / stage.validate_every, overall)
-            _write_scores(tensorboard, scores, pipeline.task, step)
-            return {name: score for name, score in scores.items() if "/" not in name}
+            return self.scores
 
         if examples:
             stage.validate, stage.keeps_best = validate, self.settings.best_epoch
-            stage.main_metric, stage.state = pipeline.task.main_metric, lambda: {"settings": pipeline.task.settings()}
+            stage.main_metric, stage.patience = pipeline.task.main_metric, self.settings.patience
+            stage.state = lambda: {"settings": pipeline.task.settings(), "scores": self.scores}
         yield stage
         if kept := stage.kept:
             pipeline.task = pipeline.task.with_settings(pipeline.task.settings() | kept["settings"])
             epoch = kept["step"] / stage.validate_every
             log.info("Keeping epoch %.3g, with %s %.4f.", epoch, pipeline.task.main_metric, kept["score"])
+            self.scores = kept.get("scores", {pipeline.task.main_metric: kept["score"]}) | {"epoch": epoch}
+        if self.settings.calibrate and examples:
+            self.scores.pop("loss", None)
+            self.scores |= calibration.calibrate(pipeline, examples)
+
+    def write_history(self) -> None:
+        counts = {"train": len(self.examples), "eval": len(self.held_out)}
+        data = {name: {"source": self.sources[name], "examples": count} for name, count in counts.items() if count}
+        data["train"] |= {"format": self.summary["format"], "labels": self.summary["labels"]}
+        self.pipeline.history = history.origin(self.checkpoint) | {
+            "command": history.command_line(self.command, self.call | {"output": self.output}),
+            "data": data,
+            "scores": self.scores,
+            "training": self.settings.identity() | {"learning_rate": self.rate},
+            "checksum": self.pipeline.checkpoint().checksum(),
+        }
 
     def result(self) -> Pipeline:
         """The trained model in float32 on one device, with LoRA merged in and nothing frozen."""
         settings = self.settings
+        if not self.pipeline.history:
+            self.write_history()
         is_plain = (settings.precision, settings.strategy, settings.lora_rank, settings.freeze_layers) == (
             "float32",
             "default",
@@ -173,6 +226,7 @@ class FineTuning(Job):
         self.pipeline = Pipeline.trained(task_selection.read_checkpoint(folder), type(self.task), {})
 
     def save(self, folder: Path) -> None:
+        self.write_history()
         self.pipeline.save(folder)
 
 
@@ -181,14 +235,3 @@ def _digest(examples: Sequence[Example]) -> str:
     for example in examples:
         digest.update(ascii(sorted(example.items())).encode())
     return f"{len(examples)} examples, digest {digest.hexdigest()[:12]}"
-
-
-def _write_scores(tensorboard: TensorBoardWriter, scores: dict[str, Any], task: Task, step: int) -> None:
-    confusion = scores.pop("confusion/", None)
-    tensorboard.scalars("validation", scores, step)
-    if confusion is not None and len(confusion) <= _LARGEST_CONFUSION_PICTURE:
-        labels, shares = task.settings()["labels"], confusion / confusion.sum(1, keepdims=True).clip(1)
-        tensorboard.heatmaps("confusion", shares[None], step, "Gold labels are rows, and predicted ones are columns.")
-        if len(labels) <= _LARGEST_CONFUSION_TABLE:
-            rows = [[label, *counts] for label, counts in zip(labels, confusion, strict=True)]
-            tensorboard.table("confusion_counts", [["gold, by predicted", *labels], *rows], step)

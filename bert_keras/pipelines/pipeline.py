@@ -1,5 +1,6 @@
 """Tokenizer, network and task together. `run` is the one function that predicts, is scored and is exported."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.modeling.parts import dtype_policy
 from bert_keras.pipelines import predictor, string_inputs, task_selection
 from bert_keras.pipelines.batching import split_rows
+from bert_keras.pipelines.explanation import Explainer
 from bert_keras.settings.options import CreateOptions, Data, ReadOptions, ResizeOptions
 from bert_keras.settings.validation import check_names, take
 from bert_keras.system.reporting import log
@@ -53,6 +55,7 @@ class Pipeline(predictor.Predictor):
         self.tokenizer, self.network, self.vocabulary = tokenizer, network, tokenizer.vocabulary
         network.vocabulary = self.vocabulary
         self._other_heads = other_heads or {}
+        self.history: dict[str, Any] = {}  # For the model card.
         self._graphs: dict[Any, Any] = {}
 
     @property
@@ -127,7 +130,9 @@ class Pipeline(predictor.Predictor):
             weights.load_head(layer, path, checkpoint)
         known = (*ENCODER_PARTS, *own_layers)
         arrays = {name: read() for name, read in checkpoint.weights.items() if part_of(name) not in known}
-        return cls(tokenizer or Tokenizer(checkpoint.vocabulary), network, {name: a.copy for name, a in arrays.items()})
+        pipeline = cls(tokenizer or Tokenizer(checkpoint.vocabulary), network, {n: a.copy for n, a in arrays.items()})
+        pipeline.history = checkpoint.history or {"base_model": checkpoint.source}
+        return pipeline
 
     def run(
         self,
@@ -190,6 +195,21 @@ class Pipeline(predictor.Predictor):
     def _featurize(self, texts: dict[str, Text]) -> Tensors:
         return self.task.featurize(self.tokenizer, texts)
 
+    def features_and_tokens(self, texts: dict[str, Text]) -> tuple[Tensors, dict[str, Any]]:
+        return self._featurize(texts), {field: self.tokenizer.split(text) for field, text in texts.items()}
+
+    def explainer(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        self.task.explained(collections.defaultdict(lambda: tf.zeros([1])))  # A task that has none refuses now.
+        if self.task.settings().get("exit_threshold"):
+            raise InputError(
+                "Explanations follow the whole encoder, and this model exits early. Set exit_threshold to 0."
+            )
+        key = Explainer, repr(self.task)
+        if key not in self._graphs:
+            without_exits = self.network.exits and self.rebuilt(early_exit=False)
+            self._graphs[key] = Explainer(without_exits or self)
+        return self._graphs[key]
+
     def in_graph(self, function: Callable[[dict[str, Text]], Any], inputs: Sequence[dict[str, Any]]) -> Any:
         """`function` on inputs that have the same fields. It is traced once, for batches of any size."""
         fields = self.task.fields_of(inputs[0])
@@ -230,7 +250,7 @@ class Pipeline(predictor.Predictor):
 
     def checkpoint(self) -> Checkpoint:
         checkpoint = self.network.checkpoint(self.vocabulary)
-        return dataclasses.replace(checkpoint, weights=self._other_heads | checkpoint.weights)
+        return dataclasses.replace(checkpoint, weights=self._other_heads | checkpoint.weights, history=self.history)
 
     def rebuilt(self, unpadded: bool = True, **settings: Any) -> "Pipeline":
         """A copy that computes in float32 on one device, however this one was made."""

@@ -2,23 +2,28 @@
 
 import abc
 import contextlib
+import math
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Unpack, overload
 
 import numpy as np
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.data import writers
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
-from bert_keras.errors import check_range
+from bert_keras.errors import InputError, check_range
 from bert_keras.pipelines.batching import in_order
 from bert_keras.settings.options import Data, PredictOptions, ReadOptions
 from bert_keras.settings.validation import check_names
 from bert_keras.system.reporting import log, progress
+from bert_keras.system.storage import PathLike
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task
 from bert_keras.tasks.reading import read_labelled, stream_examples
+from bert_keras.tasks.review import Review
 
 _TIMED_EXAMPLES = 40
 
@@ -40,7 +45,7 @@ class Predictor(abc.ABC):
 
         Args:
             inputs: Strings or dicts of fields, in a list or a DataFrame; one string or dict; or a file, as a `Path`.
-            **options: How a file is read, and the most inputs in a batch.
+            **options: How a file is read, the most inputs in a batch, and `explain`, as for `stream`.
 
         Returns:
             A dict for each input, in order. One string or dict gives one dict.
@@ -52,12 +57,15 @@ class Predictor(abc.ABC):
             return self.predict([inputs], **options)[0]
         return list(self.stream(inputs, **options))
 
-    def stream(self, data: Data, batch_size: int | None = None, **options: Unpack[ReadOptions]) -> Iterator[Prediction]:
+    def stream(
+        self, data: Data, batch_size: int | None = None, *, explain: bool = False, **options: Unpack[ReadOptions]
+    ) -> Iterator[Prediction]:
         """Answers a file or an iterable of any size, in flat memory.
 
         Args:
             data: A file's path, or inputs as for `predict`.
             batch_size: The most inputs in a batch. Batches are otherwise sized by their tokens.
+            explain: Add an `explanation`: each word's share in the change from a `baseline` to the answer's score.
             **options: How a file is read.
 
         Returns:
@@ -68,11 +76,48 @@ class Predictor(abc.ABC):
                 print(prediction["label"])
         """
         check_names(options, ReadOptions)
-        return (prediction for _, prediction in self.stream_with_examples(data, batch_size, options))
+        return (prediction for _, prediction in self._stream_with_examples(data, batch_size, explain, options))
 
-    def stream_with_examples(
-        self, data: Data, batch_size: int | None, options: ReadOptions
+    def write_predictions(
+        self,
+        data: Data,
+        output: PathLike,
+        batch_size: int | None = None,
+        *,
+        explain: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> Path:
+        """Writes the data's own columns and then the answers, row for row, in flat memory.
+
+        Args:
+            data: As for `stream`.
+            output: A .csv, .xlsx or .jsonl file.
+            batch_size: As for `stream`.
+            explain: As for `stream`.
+            **options: How a file is read.
+
+        Returns:
+            The file's path.
+
+        Example:
+            bk.load("runs/reviews").write_predictions("reviews.csv", "answers.xlsx")
+        """
+        check_names(options, ReadOptions)
+        path, answers = (
+            writers.check_target(output, data),
+            self._stream_with_examples(data, batch_size, explain, options),
+        )
+        count = writers.write(path, ((example.cells or example, prediction) for example, prediction in answers))
+        log.info("The %s answers are in %s.", f"{count:,}", path)
+        return path
+
+    def explainer(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        raise InputError("An export cannot explain its answers, which takes gradients. Pass the model folder.")
+
+    def _stream_with_examples(
+        self, data: Data, batch_size: int | None, explain: bool, options: ReadOptions
     ) -> Iterator[tuple[Any, Prediction]]:
+        explainer = self.explainer() if explain else None
         examples = stream_examples(self.task, data, False, options, report := Report())
         with progress(
             "Predicting", total=len(data) if isinstance(data, list) else None, unit=" texts", leave=False
@@ -80,10 +125,16 @@ class Predictor(abc.ABC):
             for example, prediction in self._predict_in_order(examples, bar, batch_size):
                 if report.format in ("csv", "xlsx"):  # A table's title, header and empty rows get no answer.
                     prediction["row"] = int(example.where.rpartition(" ")[2])
-                yield example, prediction
+                yield example, prediction | ({"explanation": explainer(example)} if explainer else {})
 
     def evaluate(
-        self, data: Data, per_label: bool = False, batch_size: int | None = None, **options: Unpack[ReadOptions]
+        self,
+        data: Data,
+        per_label: bool = False,
+        batch_size: int | None = None,
+        *,
+        errors: PathLike | None = None,
+        **options: Unpack[ReadOptions],
     ) -> dict[str, float]:
         """Scores the model on labelled data.
 
@@ -91,24 +142,35 @@ class Predictor(abc.ABC):
             data: A file's path, a list of dicts or a DataFrame.
             per_label: Also give each label's scores, named as in "f1/good".
             batch_size: As for `stream`.
+            errors: A .csv, .xlsx or .jsonl file for the mistakes, the most confident first.
             **options: How a file is read.
 
         Returns:
-            The task's metrics by name.
+            The task's metrics by name, and the 95% interval of its main one, as in "f1_low" and "f1_high".
 
         Example:
             print(bk.load("runs/reviews").evaluate("reviews.csv")["accuracy"])
         """
         check_names(options, ReadOptions)
-        examples = read_labelled(self.task, data, options)
-        scores = self.score(examples, batch_size)
+        task, path = self.task, None if errors is None else writers.check_target(errors, data)
+        if path and (type(task).judge, type(task).verdicts) == (Task.judge, Task.verdicts):
+            raise InputError(f"The task {task.name} has no method `judge`, so it cannot list its errors. Write one.")
+        scores = self.score(read_labelled(task, data, options), batch_size, review := Review(math.inf if path else 0))
+        interval = review.interval(task.main_score, scores.get(task.main_metric, math.nan))
+        scores |= zip((f"{task.main_metric}_low", f"{task.main_metric}_high"), interval, strict=False)
+        if path:
+            log.info(
+                "The %s mistakes are in %s.", f"{writers.write(path, ((row, {}) for row in review.mistakes())):,}", path
+            )
         return {
             name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)
         }
 
-    def score(self, examples: Sequence[Example], batch_size: int | None = None) -> dict[str, Any]:
+    def score(
+        self, examples: Sequence[Example], batch_size: int | None = None, review: Review | None = None
+    ) -> dict[str, Any]:
         with self.predicting(batch_size) as predict:
-            return self.task.evaluate(examples, predict)
+            return reviewed(self.task, examples, predict, review)
 
     @contextlib.contextmanager
     def predicting(self, batch_size: int | None = None) -> Iterator[Predict]:
@@ -146,3 +208,17 @@ class Predictor(abc.ABC):
                 self.answer(self.task.fields_of(example), [example])
             passes.append(1000 * (time.perf_counter() - started) / len(sample))
         return statistics.median(passes)
+
+
+def reviewed(task: Task, examples: Sequence[Example], predict: Predict, review: Review | None) -> dict[str, Any]:
+    """The task's scores. `review` gets the verdict on each prediction that they took."""
+    fields = [column.field for column in task.columns if column.kind == "text" or not column.is_target]
+
+    def predict_and_judge(inputs: Sequence[Any]) -> list[Prediction]:
+        predictions = predict(inputs)
+        for example, verdict in task.verdicts(inputs, predictions) if review else ():
+            if review and verdict:
+                review.add(verdict, {"where": example.where} | {f: example[f] for f in fields if f in example})
+        return predictions
+
+    return task.evaluate(examples, predict_and_judge)

@@ -14,7 +14,7 @@ from bert_keras.pretraining.records import RecordBatches
 from bert_keras.settings.options import Corpus
 from bert_keras.system.reporting import log, progress
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training.step import total_loss
+from bert_keras.training.step import ModelWithLoss, total_loss
 from bert_keras.training.trainer import Batch
 
 BATCH_SIZE = 16
@@ -23,9 +23,11 @@ BATCH_SIZE = 16
 class Scorer:
     """The means of a model's measures over batches, on one device, whatever strategy trains it."""
 
-    def __init__(self, model: BertPretrainer) -> None:
+    def __init__(self, model: ModelWithLoss) -> None:
         self._model = model
-        self._measure = tf.function(lambda x, y: model.measure(x, y, training=False), autograph=False)
+        self._measure = tf.function(
+            lambda x, y: model.measure(x, y, training=False), autograph=False, reduce_retracing=True
+        )
 
     def __call__(self, batches: list[Batch]) -> dict[str, float]:
         sums: dict[str, float] = defaultdict(float)

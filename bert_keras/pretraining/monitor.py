@@ -6,15 +6,17 @@ from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.pretraining.evaluation import Scorer
 from bert_keras.pretraining.model import BertPretrainer
 from bert_keras.system.reporting import log
+from bert_keras.training import insight
 from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Batch
 
-_SHOWN_ROWS, _SHOWN_TOKENS, _CONTEXT = 4, 48, 6
+_SHOWN_ROWS, _CONTEXT = 4, 6
 
 
 class Monitor:
     def __init__(self, model: BertPretrainer, vocabulary: Vocabulary, held_out: list[Batch], shown: Batch) -> None:
         self._model, self._names = model, vocabulary.readable_tokens
+        self.scores: dict[str, float] = {}  # The latest.
         self._held_out, self._score = held_out, Scorer(model)
         self._inputs, self._targets = ({name: v[:_SHOWN_ROWS] for name, v in side.items()} for side in shown)
 
@@ -24,7 +26,11 @@ class Monitor:
             log.info("Step %d, held out: %s", step, ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
         if "masked_ids" in self._targets:
             self._show_guesses(step, tensorboard)
-        self._show_attention(step, tensorboard)
+        insight.show_attention(tensorboard, self._model.encoder, self._inputs, self._names, step)
+        insight.show_histograms(
+            tensorboard, self._model, insight.loss_on(self._model, (self._inputs, self._targets)), step
+        )
+        self.scores = scores
         return scores
 
     def _show_guesses(self, step: int, tensorboard: TensorBoardWriter) -> None:
@@ -38,11 +44,3 @@ class Monitor:
             around = " ".join(words[max(position - _CONTEXT, 0) : position + _CONTEXT + 1])
             rows.append([around, self._names[self._targets["masked_ids"][row, pick]], guesses])
         tensorboard.table("guesses", rows, step)
-
-    def _show_attention(self, step: int, tensorboard: TensorBoardWriter) -> None:
-        length = min(self._inputs["padding_mask"][0].sum(), _SHOWN_TOKENS)
-        inputs = {name: values[:1, :length] for name, values in self._inputs.items()}
-        layers = np.asarray(self._model.encoder.encode(inputs, attentions=True)["attentions"][0], np.float32)
-        for name, maps in (("first_block", layers[0]), ("last_block", layers[-1])):
-            description = "One picture a head. A row is a token, and shows where that token looks."
-            tensorboard.heatmaps(f"attention/{name}", maps / maps.max(-1, keepdims=True), step, description)

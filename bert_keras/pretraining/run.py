@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_keras import official_configs
-from bert_keras.checkpoints import formats
+from bert_keras.checkpoints import formats, native
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, check_range, listing
@@ -20,6 +20,7 @@ from bert_keras.settings.validation import check_names, take
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 from bert_keras.text.tokenizer import Tokenizer
+from bert_keras.training import history
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.run import Job, Stage
 from bert_keras.training.settings import RunSettings
@@ -53,6 +54,7 @@ class Pretraining(Job):
         check_names(options, PretrainOptions)
         settings, rest = PretrainSettings.from_recipe("pretrain", {**options, "steps": steps})
         super().__init__(settings)
+        self.call = {"corpus": corpus, "model": model, "config": config, "steps": steps, **options}
         start = _starting_point(model, config, rest.pop("vocab", None), rest.pop("lowercase", None))
         if not start.weights and (settings.lora_rank or settings.freeze_layers is not None):
             raise InputError("lora_rank and freeze_layers keep trained weights. Leave them out, or pass --model.")
@@ -73,10 +75,11 @@ class Pretraining(Job):
             raise InputError(f"The TFRecords have {source.length} tokens each. Use one phase, and a model that long.")
         self.held_out = source.held_out
         by_end = {end: dataclasses.replace(examples, max_length=length) for end, length in self.lengths.items()}
-        self.phases = [
-            Phase(end, source.batches(source.train, one, settings.batch_size, settings.seed))
-            for end, one in by_end.items()
-        ]
+        batches = {
+            end: source.batches(source.train, one, settings.batch_size, settings.seed) for end, one in by_end.items()
+        }
+        self.phases = [Phase(end, batch) for end, batch in batches.items()]
+        self.examples_per_epoch = batches[self.steps].examples_per_epoch
         self.fixed = source.batches(source.held_out or source.train, examples, evaluation.BATCH_SIZE, settings.seed)
         inputs, _ = self.fixed(0)
         tokens = [start.vocabulary.tokens[i] for i in inputs["token_ids"][0, : inputs["padding_mask"][0].sum()]]
@@ -101,17 +104,28 @@ class Pretraining(Job):
             model=self.model,
             phases=self.phases,
             rate=self.settings.rate_or(0.0),
-            validate=Monitor(self.model, vocabulary, scored, fixed(0)),
+            validate=(monitor := Monitor(self.model, vocabulary, scored, fixed(0))),
             validate_every=min(max(self.steps // _VALIDATIONS, 50), 1000),
             validates_first=True,
         )
+        self.scores = monitor.scores
         folder.tensorboard.projector(self.model.encoder.embeddings.tokens.embeddings.numpy(), vocabulary.tokens)
 
     def load(self, folder: Path) -> None:
         self.model = BertPretrainer.from_pretrained(folder, objective=self.examples.objective)
 
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder, self.tokenizer)
+        checkpoint = dataclasses.replace(self.start, weights=self.model.named_weights(), task=None, settings={})
+        sizes = {"train": self.examples_per_epoch, "eval": self.fixed.examples_per_epoch if self.held_out else 0}
+        made = history.origin(self.start) | {
+            "command": history.command_line("pretrain", self.call | {"output": self.output}),
+            "data": {name: {"source": "the corpus", "examples": count} for name, count in sizes.items()},
+            "scores": self.scores,
+            "training": self.settings.identity() | dataclasses.asdict(self.examples),
+            "checksum": checkpoint.checksum(),
+        }
+        native.write(dataclasses.replace(checkpoint, history=made), folder)
+        log.info("The model is in %s.", folder)
 
 
 def _starting_point(model: Any, config: Any, vocab: str | None, lowercase: bool | None) -> Checkpoint:

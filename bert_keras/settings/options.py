@@ -32,8 +32,12 @@ class ReadOptions(EncodingOption, total=False):
     first_choice: Annotated[int, "The number by which the labels name the first choice: 0 or 1."]
 
 
-class PredictOptions(ReadOptions, total=False):
+class BatchOptions(ReadOptions, total=False):
     batch_size: Annotated[int, "Examples in a batch, over all devices. Default in training: 32."]
+
+
+class PredictOptions(BatchOptions, total=False):
+    explain: Annotated[bool, "Give each word's share in a classification or a regression."]
 
 
 class TaskOptions(LengthOption, total=False):
@@ -89,9 +93,12 @@ class TrainingOptions(CasingOption, ResizeOptions, total=False):
     profile: Annotated[bool, "Record five steps for TensorBoard's profiler."]
 
 
-class _SupervisedOptions(TrainingOptions, PredictOptions, TaskOptions, total=False):
+class _SupervisedOptions(TrainingOptions, BatchOptions, TaskOptions, total=False):
     epochs: Annotated[float, "Passes over the training data. Default: 3."]
     best_epoch: Annotated[bool, "--nobest_epoch keeps the last epoch, not the best on --eval."]
+    eval_share: Annotated[float, "Hold out this share of the training data, in place of --eval."]
+    patience: Annotated[int, "Stop after this many epochs without a better score on the eval data."]
+    calibrate: Annotated[bool, "Fit the scores' temperature on the eval data, and for multilabel each threshold."]
 
 
 class FinetuneOptions(_SupervisedOptions, total=False):

@@ -18,7 +18,7 @@ from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing, quote
 from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import labels as label_names
-from bert_keras.tasks import metrics
+from bert_keras.tasks import metrics, review
 from bert_keras.tasks.contract import (
     Arrays,
     Predict,
@@ -40,7 +40,7 @@ class Classification(SequenceTask):
 
     name = "classification"
     columns = (TEXT, PAIR, LABEL)
-    main_metric = "accuracy"
+    main_metric, calibrates = "accuracy", True
     measures = ("loss", "accuracy")
     set_by_data = ("class_weights", "early_exit", "exit_threshold")
     merges_alike_labels = True
@@ -134,6 +134,14 @@ class Classification(SequenceTask):
             "matthews": metrics.matthews(confusion),
             "confusion/": confusion,
         } | by_label
+
+    def judge(self, example: Example, prediction: Prediction) -> review.Verdict:
+        gold = self.labels[self.targets(example)["label"]]
+        curves = {label: [(prediction["scores"][label], label == gold)] for label in self.labels[: review.MOST_CURVES]}
+        return review.one_answer(gold, prediction["label"], prediction["score"])._replace(curves=curves)
+
+    def explained(self, answer: Tensors) -> tf.Tensor:
+        return answer["scores"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

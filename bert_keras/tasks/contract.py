@@ -20,6 +20,7 @@ from bert_keras.errors import InputError, check_range, listing, quote
 from bert_keras.settings.options import ReadOptions
 from bert_keras.settings.validation import check_types
 from bert_keras.system.deferred import keras, tf
+from bert_keras.tasks.review import Verdict
 from bert_keras.text import packing
 from bert_keras.text.unicode import Text
 from bert_keras.training.losses import Compared
@@ -101,6 +102,7 @@ class Task(abc.ABC):
     vector_output: ClassVar[str | None] = None  # The output of floats that is the whole answer, if one is.
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
+    calibrates: ClassVar[bool] = False  # Whether the head is linear, and its outputs are the logits of its scores.
     merges_alike_labels: ClassVar[bool] = False  # Whether "good" and "Good" are one label.
     optional_layers: ClassVar[dict[str, str]] = {"layer_mix": "layer_mix"}  # The stored layer that a setting needs.
     architecture: ClassVar[str] = ""  # The suffix of the transformers class, such as "ForMultipleChoice".
@@ -283,6 +285,28 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         """Scores by name. Those of one label are named "f1/label"; "confusion/" is a matrix by `labels`."""
+
+    def judge(self, example: Example, prediction: Prediction) -> Verdict | None:
+        """Called for all that `evaluate` predicts. It gives the task a list of errors, and its score an interval."""
+        return None
+
+    def verdicts(self, inputs: Sequence[Any], predictions: Sequence[Prediction]) -> Iterator[tuple[Example, Any]]:
+        """Each example with its verdict. A task that predicts several inputs for one example overrides this."""
+        return zip(inputs, map(self.judge, inputs, predictions), strict=True)
+
+    def main_score(self, pairs: np.ndarray) -> float:
+        """The main metric, from the `pair` of each verdict."""
+        return float(pairs[:, 0].sum() / max(pairs[:, 1].sum(), 1))
+
+    def calibrated_on(self, examples: Sequence[Example], predict: Predict) -> Self:
+        """This task with its decoding settings for a head whose temperature has just changed."""
+        return self.tuned_on(examples, predict)
+
+    def explained(self, answer: Tensors) -> tf.Tensor:
+        """[batch, outputs], from what `decode` gave. The largest of them is the one that words are given shares in."""
+        raise InputError(
+            f"Explanations are for classification and regression, and the task is {self.name}. Leave them out."
+        )
 
     def tuned_on(self, examples: Sequence[Example], predict: Predict) -> Self:
         """This task with the decoding settings that score best on held-out examples."""

@@ -16,8 +16,8 @@ from bert_keras.data.columns import PAIR, SCORE, TEXT
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.system.deferred import keras, tf
-from bert_keras.tasks import metrics
-from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Tensors, rows_of, unit_inputs
+from bert_keras.tasks import metrics, review
+from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Prediction, Tensors, rows_of, unit_inputs
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.sequence import SequenceTask
 from bert_keras.text import packing
@@ -141,10 +141,21 @@ class Embedding(SequenceTask):
         return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors}
 
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
-        vectors = np.array([prediction["embedding"] for prediction in predict(_both_texts(examples))])
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        cosines = (vectors[::2] * vectors[1::2]).sum(1)
+        predictions = predict(_both_texts(examples))
+        cosines = list(map(_cosine, predictions[::2], predictions[1::2]))
         return {"spearman": metrics.spearman([example["label"] for example in examples], cosines)}
+
+    def verdicts(self, inputs: Sequence[Any], predictions: Sequence[Prediction]) -> Iterator[tuple[Example, Any]]:
+        for text, cosine in zip(inputs[::2], map(_cosine, predictions[::2], predictions[1::2]), strict=True):
+            yield text["example"], review.two_numbers(text["example"]["label"], cosine)
+
+    def main_score(self, pairs: np.ndarray) -> float:
+        return metrics.spearman(*pairs.T)
+
+
+def _cosine(first: Prediction, second: Prediction) -> float:
+    one, other = np.array(first["embedding"]), np.array(second["embedding"])
+    return float(one @ other / max(float(np.linalg.norm(one) * np.linalg.norm(other)), 1e-24))
 
 
 def _grouped_inputs(features: Arrays, count: int, texts_each: int) -> Iterator[tuple[Arrays, list[int]]]:
@@ -156,4 +167,4 @@ def _grouped_inputs(features: Arrays, count: int, texts_each: int) -> Iterator[t
 
 
 def _both_texts(examples: Sequence[Example]) -> list[dict[str, Any]]:
-    return [{"text": example[field]} for example in examples for field in ("text", "text_pair")]
+    return [{"text": example[field], "example": example} for example in examples for field in ("text", "text_pair")]

@@ -22,13 +22,14 @@ from bert_keras.settings.options import ReadOptions
 from bert_keras.system.deferred import keras, tf
 from bert_keras.system.reporting import log
 from bert_keras.tasks import labels as label_names
-from bert_keras.tasks import metrics
+from bert_keras.tasks import metrics, review
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Tensors, predictions_of
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
 from bert_keras.text import flat
 from bert_keras.training.losses import Compared
 
 _DELIMITERS = r"[,;|，；、\n]|(?<=[^\W_])#(?=[^\W_])"  # Not the # of "C#", nor the ## of a hierarchy.
+_FEWEST_TO_TUNE = 5  # A threshold that is chosen on fewer examples of its label fits only those.
 _LABELS = dataclasses.replace(
     LABEL, field="labels", kind="labels", names=("labels", "tags", "categories", *LABEL.names)
 )
@@ -51,10 +52,13 @@ class _MultilabelDistiller(SequenceDistiller):
 class Multilabel(SequenceTask):
     labels: tuple[str, ...] = ()
     threshold: float = 0.5
+    label_thresholds: tuple[float, ...] = ()  # Calibration sets one for each label, in place of `threshold`.
 
     name = "multilabel"
     columns = (TEXT, PAIR, _LABELS)
-    main_metric = "f1"
+    main_metric, calibrates = "f1", True
+    set_by_data = ("label_thresholds",)
+    not_distilled = (*SequenceTask.not_distilled, *set_by_data)
     merges_alike_labels = True
     vector_output = "scores"
     architecture, problem_type = "ForSequenceClassification", "multi_label_classification"
@@ -68,6 +72,10 @@ class Multilabel(SequenceTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("threshold", self.threshold, 0, 1)
+
+    @classmethod
+    def overruled(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        return stored | ({"label_thresholds": ()} if "threshold" in given else {}) | given
 
     def settle_conventions(self, examples: Iterator[Example], options: ReadOptions) -> Iterator[Example]:
         sample, examples = peek(examples)
@@ -132,8 +140,9 @@ class Multilabel(SequenceTask):
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
         scores = tf.sigmoid(self.per_example(outputs["logits"], features))
-        ranked, ids = tf.math.top_k(scores, len(self.labels))
-        is_chosen = ranked >= self.threshold
+        thresholds = tf.constant(self.label_thresholds or self.threshold, tf.float32)
+        ranked, ids = tf.math.top_k(tf.where(scores >= thresholds, scores, -1.0), len(self.labels))
+        is_chosen = ranked >= 0
         return {
             "label_ids": tf.where(is_chosen, ids, -1),
             "num_labels": tf.reduce_sum(flat.integers(is_chosen), 1),
@@ -162,6 +171,30 @@ class Multilabel(SequenceTask):
             "f1": metrics.precision_recall_f1(*map(sum, counts))["f1"],
             "macro_f1": metrics.macro_f1(by_label),
         } | by_label
+
+    def judge(self, example: Example, prediction: Prediction) -> review.Verdict:
+        scores, is_gold = prediction["scores"], self.targets(example)["labels"]
+        gold, chosen = {self.labels[i] for i in np.flatnonzero(is_gold)}, set(prediction["labels"])
+        mistakes = [review.Mistake(scores[label], "", label, "spurious") for label in sorted(chosen - gold)]
+        mistakes += [review.Mistake(1 - scores[label], label, "", "missed") for label in sorted(gold - chosen)]
+        claims: Any = np.stack([list(scores.values()), is_gold], 1)
+        curves = {label: [(scores[label], label in gold)] for label in self.labels[: review.MOST_CURVES]}
+        return review.Verdict((2 * len(gold & chosen), len(gold) + len(chosen)), mistakes, claims, curves)
+
+    def calibrated_on(self, examples: Sequence[Example], predict: Predict) -> Self:
+        """Each label gets the threshold, in hundredths, of its best F1. Of equals, the nearest to `threshold` wins."""
+        counts, label_ids = np.zeros((2, len(self.labels), 101)), np.arange(len(self.labels))  # Absent and present.
+        for example, prediction in predictions_of(predict, examples):
+            bins = (100 * np.array(list(prediction["scores"].values()))).astype(int)
+            counts[self.targets(example)["labels"].astype(int), label_ids, bins] += 1
+        wrong, hits = counts[..., ::-1].cumsum(-1)[..., ::-1]  # [labels, thresholds]
+        gold, candidates = hits[:, :1], np.arange(101) / 100
+        merits = 2 * hits / np.maximum(hits + wrong + gold, 1) - 1e-9 * abs(candidates - self.threshold)
+        best = np.where(gold[:, 0] >= _FEWEST_TO_TUNE, candidates[1 + merits[:, 1:].argmax(1)], self.threshold)
+        return dataclasses.replace(self, label_thresholds=tuple(best.tolist()))
+
+    def explained(self, answer: Tensors) -> tf.Tensor:
+        return answer["scores"]
 
 
 def _joins_labels(mark: str, cells: Sequence[Any]) -> bool:

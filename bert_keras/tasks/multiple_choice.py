@@ -21,6 +21,7 @@ from bert_keras.settings.options import ReadOptions
 from bert_keras.system.deferred import keras, tf
 from bert_keras.system.reporting import log
 from bert_keras.tasks import labels as label_names
+from bert_keras.tasks import review
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task, Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.unicode import Text
@@ -58,7 +59,7 @@ class MultipleChoice(Task):
         *_CHOICE_COLUMNS,
         Column("question", ("question", "query", "问题"), required=False),  # About a passage, which is then the text.
     )
-    main_metric = "accuracy"
+    main_metric, calibrates = "accuracy", True
     measures = ("loss", "accuracy")
     reads = "first"
     architecture = "ForMultipleChoice"
@@ -147,6 +148,10 @@ class MultipleChoice(Task):
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         hits = [p["choice"] == example["label"] for p, example in zip(predict(examples), examples, strict=True)]
         return {"accuracy": float(np.mean(hits))}
+
+    def judge(self, example: Example, prediction: Prediction) -> review.Verdict:
+        gold, predicted = (f"{n}: {example['choices'][n]}" for n in (example["label"], prediction["choice"]))
+        return review.one_answer(gold, predicted, prediction["score"])
 
 
 def _gather_choices(example: Example) -> list[str]:

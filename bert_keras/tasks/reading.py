@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from bert_keras.data import examples as example_files
 from bert_keras.data.examples import Example
@@ -31,11 +31,15 @@ def read_labelled(
     task: Task, data: Data, options: ReadOptions, partly: bool = False, report: Report | None = None
 ) -> Sequence[Example]:
     stream = stream_examples(task, data, None if partly else True, options, report)
-    examples = DiskList(stream, lambda example: (dict(example), example.where), lambda packed: Example(*packed))
+    examples = on_disk(stream)
     if not examples:
         name = data if isinstance(data, str | os.PathLike) else "The data"
         raise InputError(f"{name} holds no examples. Expected at least one {'' if partly else 'labelled '}row.")
     return examples
+
+
+def on_disk(examples: Iterable[Example]) -> Sequence[Example]:
+    return DiskList(examples, lambda example: (dict(example), example.where), lambda packed: Example(*packed))
 
 
 def warn_of(notes: Counter[str]) -> None:

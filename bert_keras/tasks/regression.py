@@ -15,8 +15,8 @@ from bert_keras.config import BertConfig
 from bert_keras.data.columns import PAIR, SCORE, TEXT
 from bert_keras.data.examples import Example
 from bert_keras.system.deferred import keras, tf
-from bert_keras.tasks import metrics
-from bert_keras.tasks.contract import Predict, Tensors
+from bert_keras.tasks import metrics, review
+from bert_keras.tasks.contract import Predict, Prediction, Tensors
 from bert_keras.tasks.sequence import SequenceDistiller, SequenceTask
 from bert_keras.training.losses import Compared
 
@@ -76,3 +76,12 @@ class Regression(SequenceTask):
             "spearman": metrics.spearman(gold, values),
             "mse": float(np.mean((gold - values) ** 2)),
         }
+
+    def judge(self, example: Example, prediction: Prediction) -> review.Verdict:
+        return review.two_numbers(example["label"], prediction["value"])
+
+    def main_score(self, pairs: np.ndarray) -> float:
+        return metrics.spearman(*pairs.T)
+
+    def explained(self, answer: Tensors) -> tf.Tensor:
+        return answer["value"][:, None]

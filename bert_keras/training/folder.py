@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +21,14 @@ from bert_keras.training.tensorboard import TensorBoardWriter
 FORMAT_VERSION = 1  # Of run.json.
 CHECKPOINT_VERSION = 2  # Version 1 has no checksum, and a second copy of the weights among the optimizer's variables.
 _VARIABLES = "variables.safetensors"
-_OFF_BY_DEFAULT = ("teacher", "lora_rank", "freeze_layers", "add_tokens")  # A run that lacks one did not use it.
+_OFF_BY_DEFAULT = (
+    "teacher",
+    "lora_rank",
+    "freeze_layers",
+    "add_tokens",
+    "eval_share",
+)  # A run that lacks one did not use it.
+_LENGTHS = ("epochs", "steps", "patience")  # Raising one extends a run.
 
 
 @dataclasses.dataclass
@@ -33,15 +41,16 @@ class State:
 class RunFolder:
     """Every worker reads it. Only the chief writes."""
 
-    def __init__(self, path: Path, is_chief: bool, stage: str = "") -> None:
+    def __init__(self, path: Path, is_chief: bool, stage: str = "", is_kept: bool = True) -> None:
         self.path, self.is_chief = path, is_chief
         self.checkpoints = path / "checkpoints" / stage
         self.logs = path / "logs" / stage
-        self.tensorboard = TensorBoardWriter(self.logs if is_chief else None)
+        self.tensorboard = TensorBoardWriter(self.logs if is_chief and is_kept else None)
+        self.is_kept, self.is_extended = is_kept, False  # The folder's model is then that of the shorter run.
 
     def stage(self, name: str) -> "RunFolder":
         """For a further training within the same run."""
-        return RunFolder(self.path, self.is_chief, name) if name else self
+        return RunFolder(self.path, self.is_chief, name, self.is_kept) if name else self
 
     def claim(self, settings: dict[str, Any]) -> None:
         """Records the settings. Once the run has a checkpoint or a model, they must stay the same."""
@@ -50,17 +59,33 @@ class RunFolder:
         if self.has_checkpoints() or (self.path / native.MANIFEST).exists():
             stored = storage.read_json(marker)
             storage.check_format_version(marker, stored, FORMAT_VERSION)
+            longer = [
+                name for name in _LENGTHS if (settings.get(name) or 0) > (stored["settings"].get(name) or math.inf)
+            ]
             # A setting that the stored run lacks was added by a later release.
             for name, before in (dict.fromkeys(_OFF_BY_DEFAULT) | stored["settings"]).items():
-                if settings.get(name) != before:
+                if settings.get(name) != before and name not in longer:
                     raise InputError(
                         f"{self.path} holds a run whose {name} was {quote(before)}, and now it is "
                         f"{quote(settings.get(name))}. Put it back to resume that run, or choose a new output folder."
                     )
+            if longer and not self.has_checkpoints():
+                raise InputError(
+                    f"{self.path} has no checkpoints left, so its run cannot be extended. "
+                    "Start a new run from it, with --model and a new output folder."
+                )
+            self.is_extended = bool(longer) or stored.get("is_extended", False)
+            if longer and self.is_chief:
+                for later in set(self.checkpoints.glob("*/step-*")):  # Later stages build on the first one's end.
+                    storage.remove(later.parent)
+                self.record(settings, is_extended=True)
         elif self.is_chief:
             storage.remove(self.logs)
-            with storage.staged(marker) as aside:
-                storage.write_json(aside, {"format_version": FORMAT_VERSION, "settings": settings})
+            self.record(settings)
+
+    def record(self, settings: dict[str, Any], **more: bool) -> None:
+        with storage.staged(self.path / native.RUN_MARKER) as aside:
+            storage.write_json(aside, {"format_version": FORMAT_VERSION, "settings": settings, **more})
 
     def has_checkpoints(self) -> bool:
         return any(self.checkpoints.rglob("step-*"))
@@ -74,7 +99,7 @@ class RunFolder:
 
     def is_finished(self) -> bool:
         """A run writes its model last. Its checkpoints may have been deleted since."""
-        return native.recognizes(self.path)
+        return native.recognizes(self.path) and not self.is_extended
 
     def save(self, state: State, variables: Sequence[keras.Variable], is_last: bool) -> None:
         """The checkpoint before the new one is kept until the run is over, in case the new one is ever damaged."""
@@ -125,7 +150,7 @@ def opened(output: storage.PathLike | None, is_chief: bool) -> Iterator[RunFolde
             stack.enter_context(storage.locked(path))
             for leftover in list(path.glob(f"checkpoints/**/{storage.PARTIAL}*")):
                 storage.remove(leftover)
-        yield RunFolder(path, is_chief)
+        yield RunFolder(path, is_chief, is_kept=output is not None)
 
 
 def write_variables(path: Path, variables: Sequence[keras.Variable]) -> None:

@@ -33,6 +33,7 @@ class Stage:
     state: Callable[[], dict[str, Any]] = dict  # What is stored with a kept validation, such as tuned thresholds.
     validates_first: bool = False  # Also before the first step.
     keeps_best: bool = False  # End with the weights that scored best, and not with the last.
+    patience: int | None = None  # Validations without a better score, after which the stage ends.
     kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # Afterwards: its "score", "step" and `state`.
 
 
@@ -44,6 +45,8 @@ class Job(abc.ABC):
     def __init__(self, settings: RunSettings) -> None:
         self.settings, self.strategy = settings, settings.make_strategy()
         self.is_chief = is_chief(self.strategy)
+        self.scores: dict[str, float] = {}  # Of the model that the run ends with.
+        self.output: storage.PathLike | None = None
 
     @abc.abstractmethod
     def prepare(self) -> dict[str, Any]:
@@ -64,6 +67,7 @@ class Job(abc.ABC):
 def run(job: Job, output: storage.PathLike | None, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
     for callback in callbacks or ():
         check_instance("A callback", callback, keras.callbacks.Callback, "Pass a list of Keras callbacks.")
+    job.output = output
     with run_folder.opened(output, job.is_chief) as folder:
         identity = job.settings.identity() | job.prepare()
         folder.claim(identity)
@@ -75,10 +79,11 @@ def run(job: Job, output: storage.PathLike | None, callbacks: Sequence[keras.cal
             return
         for number, stage in enumerate(job.stages(folder)):
             trainer = Trainer(stage.model, job.settings, stage.phases, folder.stage(stage.name), stage.rate)
-            trainer.tensorboard.hyperparameters(identity)
             _fit(trainer, stage, () if number else callbacks or ())  # A later stage has other losses and no scores.
         if output is not None and job.is_chief:
             job.save(folder.path)
+            folder.record(identity)
+            folder.tensorboard.result(folder.path.resolve().name, identity, job.scores)
             log.info("To see the run: tensorboard --logdir %s", folder.logs)
 
 
@@ -92,13 +97,24 @@ def _fit(trainer: Trainer, stage: Stage, callbacks: Sequence[keras.callbacks.Cal
     def validate(step: int) -> dict[str, float]:
         scores = stage.validate(step, trainer.tensorboard) if folder.is_chief else {}
         score = scores.get(stage.main_metric or "")
+        if score is not None and score > kept.get("best_score", kept.get("score", -math.inf)):
+            kept.update(best_score=score, best_step=step)
+        elif stage.patience and step - kept.get("best_step", step) >= stage.patience * stage.validate_every:
+            log.info("Stopping early: %s has not risen for %d epochs.", stage.main_metric, stage.patience)
+            stage.model.stop_training = True
         if score is not None and not (stage.keeps_best and score < kept.get("score", -math.inf)):
             kept.update(stage.state(), score=score, step=step)
-            if stage.keeps_best and step < trainer.steps:
-                with storage.staged(best_file()) as aside:
-                    run_folder.write_variables(aside, weights)
+            keep_weights()
         return scores
 
+    def keep_weights() -> None:
+        """The last step's are in its checkpoint, until the run is extended."""
+        if stage.keeps_best and folder.is_chief and kept["step"] < trainer.steps:
+            with storage.staged(best_file()) as aside:
+                run_folder.write_variables(aside, weights)
+
+    if kept and kept["step"] == trainer.step and not best_file().exists():
+        keep_weights()
     if stage.validates_first and not trainer.step:
         validate(0)
     trainer.run(validate, stage.validate_every, callbacks)

@@ -1,8 +1,9 @@
 """What a run shows in TensorBoard."""
 
 import contextlib
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from bert_keras.errors import InputError
+from bert_keras.system import storage
+
+_MOST_TICKS, _SAMPLED_VALUES = 100, 10_000
 
 
 class TensorBoardWriter:
@@ -39,7 +43,7 @@ class TensorBoardWriter:
 
     def scalars(self, run: str, values: Mapping[str, float], step: int) -> None:
         with self.writing(run):
-            for name, value in values.items():
+            for name, value in values.items() if self.folder else ():
                 tf.summary.scalar(name, value, step)
 
     def table(self, name: str, rows: Sequence[Sequence[object]], step: int) -> None:
@@ -49,23 +53,70 @@ class TensorBoardWriter:
         with self.writing("validation"):
             tf.summary.text(name, "\n".join(lines), step)
 
-    def heatmaps(self, name: str, values: np.ndarray, step: int, description: str) -> None:
-        """[pictures, height, width], from 0 (white) to 1 (blue)."""
-        zoom = max(256 // max(values.shape[1:]), 1)
-        values = values.repeat(zoom, 1).repeat(zoom, 2)
+    def heatmaps(self, name: str, values: np.ndarray, labels: Sequence[str], axes: tuple[str, str], step: int) -> None:
+        """Square matrices [maps, labels, labels] of numbers from 0 to 1. `axes` say what the rows and columns are.
+
+        A label that the font lacks is drawn as its number. The Text tab has it, since the browser draws that.
+        """
+        from matplotlib import font_manager
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from matplotlib.figure import Figure
+
+        drawable = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+        ticks = [label[:24] if all(ord(c) in drawable for c in label) else f"#{n}" for n, label in enumerate(labels, 1)]
+        columns = math.ceil(math.sqrt(len(values)))
+        rows, side = math.ceil(len(values) / columns), min(3 + len(labels) / 8, 12)
+        figure = Figure((side * columns, side * rows), dpi=90, layout="constrained")
+        for number, matrix in enumerate(values, 1):
+            plot = figure.add_subplot(rows, columns, number, ylabel=axes[0], xlabel=axes[1])
+            plot.imshow(matrix, cmap="Blues", vmin=0, vmax=1)
+            if len(labels) <= _MOST_TICKS:
+                plot.set_xticks(range(len(ticks)), ticks, rotation=90, parse_math=False)
+                plot.set_yticks(range(len(ticks)), ticks, parse_math=False)
+        (canvas := FigureCanvasAgg(figure)).draw()
+        self.picture(name, np.asarray(canvas.buffer_rgba()), step)
+
+    def histograms(self, name: str, values: Iterable[tuple[str, Any]], step: int) -> None:
+        """One for each layer of a model, of an even sample of the values under each weight's path."""
+        samples: dict[str, list[np.ndarray]] = {}
+        for path, tensor in values:
+            flat = np.asarray(tensor, np.float32).ravel()
+            layer = re.sub(r"^bert_encoder\w*/", "", path).partition("/")[0]
+            samples.setdefault(layer, []).append(flat[:: flat.size // _SAMPLED_VALUES + 1])
+        with self.writing("train"):
+            for layer, parts in samples.items():
+                if np.isfinite(sample := np.concatenate(parts)).all():
+                    tf.summary.histogram(f"{name}/{layer}", sample, step)
+
+    def precision_recall(self, name: str, counts: np.ndarray, step: int) -> None:
+        """`counts` is [false or true, bin of the probability]."""
+        from tensorboard.plugins.pr_curve import metadata
+
+        wrong, hits = counts[:, ::-1].cumsum(1)[:, ::-1]
+        rates = hits / np.maximum(hits + wrong, 1), hits / max(hits[0], 1)
+        curve = np.stack([hits, wrong, wrong[0] - wrong, hits[0] - hits, *rates]).astype(np.float32)
+        described = metadata.create_summary_metadata(_as_plain_text(name), "", counts.shape[1])
         with self.writing("validation"):
-            pictures = 1 - values[..., None] * np.array([0.97, 0.8, 0.55])
-            tf.summary.image(name, pictures.astype(np.float32), step, len(pictures), description)
+            tf.summary.write(f"precision_recall/{name}", curve, step, described)
 
     def picture(self, name: str, pixels: np.ndarray, step: int) -> None:
         with self.writing("validation"):
             tf.summary.image(name, pixels[None], step)
 
-    def hyperparameters(self, settings: Mapping[str, Any]) -> None:
+    def result(self, name: str, settings: Mapping[str, Any], scores: Mapping[str, float]) -> None:
+        """The run's row in the HParams tab. It is a run of its own, so that it shows the kept model and no other."""
         from tensorboard.plugins.hparams import api as hparams
 
-        with self.writing("validation"):
-            hparams.hparams({k: v if isinstance(v, int | float) else str(v) for k, v in settings.items()})
+        if self.folder:
+            storage.remove(self.folder / "kept")  # Of the run before it was extended.
+        plain = {
+            key: v if isinstance(v, int | float) else str(v)
+            for key, v in settings.items()
+            if key.isidentifier() and v is not None
+        }
+        with self.writing("kept"):
+            hparams.hparams(plain, trial_id=name)
+        self.scalars("kept", {f"kept/{metric}": score for metric, score in scores.items()}, 0)
 
     def projector(self, vectors: np.ndarray, names: Sequence[str]) -> None:
         from tensorboard.plugins import projector

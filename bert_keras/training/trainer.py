@@ -62,7 +62,11 @@ class Trainer:
         self._state = [*model.weights, *random_state, *model.optimizer.variables]
         after_copies = next(index for index, variable in enumerate(self._state) if variable is self._adam.means[0])
         state = folder.restore(self._state, range(after_copies, after_copies + len(model.trainable_weights)))
-        self.step, self.notes, self._stopped_early = state.step, state.notes, state.stopped_early
+        self.step, self.notes, self._stopped_early = (
+            state.step,
+            state.notes,
+            state.stopped_early and not folder.is_extended,
+        )
         if self.step:
             log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
 

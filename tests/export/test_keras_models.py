@@ -99,7 +99,7 @@ def test_a_fixed_int8_file_is_checked_on_the_users_data(tmp_path, logs):
     ("before", "after", "export"),
     [
         (tf.strings.lower, None, bk.export.tflite),
-        (None, tf.math.lgamma, bk.export.tflite),
+        (None, tf.math.bessel_i0e, bk.export.tflite),
         (None, lambda x: tf.numpy_function(np.tanh, [x], tf.float32), bk.export.saved_model),
     ],
 )

@@ -73,7 +73,9 @@ def presented(pipeline, example, outputs):
 
 
 def test_it_overfits_a_few_examples(trained):
-    assert trained.pipeline.evaluate(trained.examples)[trained.pipeline.task.main_metric] > 0.999
+    task, scores = trained.pipeline.task, trained.pipeline.evaluate(trained.examples)
+    assert scores[task.main_metric] > 0.999
+    assert task.name == "toy_task" or scores[f"{task.main_metric}_high"] > 0.999
 
 
 def test_a_prediction_does_not_depend_on_its_batch(trained):

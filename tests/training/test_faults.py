@@ -71,7 +71,7 @@ def test_each_answer_from_a_workbook_carries_its_row(toy, tmp_path):
     for row in (["text"], ["good"], [], ["bad"]):
         book.active.append(row)
     book.save(tmp_path / "texts.xlsx")
-    assert [answer["row"] for answer in bk.load(toy).stream(tmp_path / "texts.xlsx")] == [2, 4]
+    assert [answer["row"] for answer in bk.load(toy).stream(tmp_path / "texts.xlsx")] == [2, 3, 4]
 
 
 def test_a_line_on_a_pipe_that_stays_open_is_answered(toy):
@@ -105,7 +105,7 @@ def test_a_full_disk_during_a_tf1_export(toy, tmp_path, monkeypatch):
 
     monkeypatch.setattr(tf.raw_ops, "SaveV2", save)
     with pytest.raises(bk.InputError, match="No space left on device"):
-        bk.export.checkpoint(toy, tmp_path / "tf1", "tf1")
+        bk.export.checkpoint(bk.load(toy), tmp_path / "tf1", "tf1")
     assert not list(tmp_path.iterdir())
 
 

@@ -154,11 +154,16 @@ def test_a_run_with_two_phases_logs_everything(toy, corpus, tmp_path):
         EventAccumulator(str(tmp_path / "run/logs" / name)).Reload() for name in ("train", "validation")
     )
     measures = {"loss", "mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy"}
-    assert set(train.Tags()["tensors"]) == measures | {"learning_rate", "gradient_norm", "tokens_per_second"}
+    assert set(train.Tags()["tensors"]) >= measures | {
+        "learning_rate",
+        "gradient_norm",
+        "tokens_per_second",
+        "gradients/block_0",
+    }
     assert set(validation.Tags()["tensors"]) >= measures | {
         "guesses",
         "attention/last_block",
-        "_hparams_/session_start_info",
+        "attention_tokens",
     }
     assert (tmp_path / "run/logs/tokens.tsv").read_text().split("\n")[:-1] == list(toy_tokenizer().vocabulary.tokens)
     assert list((tmp_path / "run/logs").rglob("*.xplane.pb"))

@@ -18,6 +18,7 @@ from bert_keras.data.examples import Example
 from bert_keras.errors import check_range
 from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks import labels as label_names
+from bert_keras.tasks import review
 from bert_keras.tasks.contract import (
     Arrays,
     Featurize,
@@ -62,7 +63,7 @@ class QuestionAnswering(Task):
         Column("answers", ("answers", "answer", "answer_text", "答案"), "any", "label_column", is_target=True),
         Column("answer_start", ("answer_start", "start"), "any", required=False, is_target=True),
     )
-    main_metric = "f1"
+    main_metric, calibrates = "f1", True
     runners_up = ("candidate_",)
     longest_default_length = 384
     architecture, distiller = "ForQuestionAnswering", AnswerDistiller
@@ -226,6 +227,10 @@ class QuestionAnswering(Task):
     def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
         scores = [_score(example, p["answer"]) for example, p in zip(examples, predict(examples), strict=True)]
         return dict(zip(("exact_match", "f1"), np.mean(scores, axis=0).tolist(), strict=True))
+
+    def judge(self, example: Example, prediction: Prediction) -> review.Verdict:
+        gold, answer = " | ".join(dict.fromkeys(text for text, _ in example["answers"])), prediction["answer"]
+        return review.one_answer(gold, answer, prediction["score"], _score(example, answer)[1])
 
     def tuned_on(self, examples: Sequence[Example], predict: Predict) -> Self:
         if self.no_answer_threshold is None:

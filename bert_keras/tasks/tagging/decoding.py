@@ -58,8 +58,11 @@ def constrain(
     return logits, transitions + penalty(scheme.may_follow)
 
 
-def group(tags: tf.Tensor, logits: tf.Tensor, words: Words, scheme: Scheme, max_entities: int) -> Tensors:
-    """`scheme.entities_of` in the graph. An entity's score is the mean probability of its words' tags."""
+def group(tags: tf.Tensor, doubts: tf.Tensor, words: Words, scheme: Scheme, max_entities: int, by_crf: bool) -> Tensors:
+    """`scheme.entities_of` in the graph.
+
+    An entity's score is one minus the mean of its words' `doubts`. With a CRF, they are negative log probabilities.
+    """
     shape = tf.shape(tags)
     labels = tf.reshape(tf.where(words.is_real, tf.gather(scheme.label_ids, tags), -1), [-1])
     opens, closes = (tf.gather(table, tf.reshape(tags, [-1])) for table in (scheme.opens, scheme.closes))
@@ -70,9 +73,9 @@ def group(tags: tf.Tensor, logits: tf.Tensor, words: Words, scheme: Scheme, max_
     def at(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(values, [-1]), flat.column(tf.range(shape[0]) * shape[1]) + columns)
 
-    probabilities = tf.reduce_sum(tf.nn.softmax(logits) * tf.one_hot(tags, logits.shape[-1]), -1)
-    misses = tf.cumsum(1 - probabilities, axis=1)  # Sums of small numbers stay precise over a long text.
-    scores = 1 - (at(misses, lasts) - at(misses - 1 + probabilities, firsts)) / tf.cast(lasts - firsts + 1, tf.float32)
+    so_far = tf.cumsum(doubts, axis=1)  # Sums of small numbers stay precise over a long text.
+    sums = at(so_far, lasts) - at(so_far - doubts, firsts)
+    scores = tf.exp(-sums) if by_crf else 1 - sums / tf.cast(lasts - firsts + 1, tf.float32)
     counts = tf.reduce_sum(flat.integers(is_real), 1)
     fields = {
         "entity_label_id": (at(labels, firsts), -1),

@@ -71,6 +71,7 @@ class Scheme:
         self.may_start = self._plays("single", "first") | (self.label_ids < 0)
         self.may_end = self._plays("single", "last") | (self.label_ids < 0)
         same_label = self.label_ids[:, None] == self.label_ids
+        self.joins = same_label & np.outer(~self.closes, ~self.opens & (self.label_ids >= 0))  # As `entities_of` reads.
         continues = np.outer(self._plays("first", "middle"), self._plays("middle", "last")) & same_label
         self.may_follow = np.outer(self.may_end, self.may_start) | continues  # [from, to]
 

@@ -36,6 +36,7 @@ from bert_keras.tasks.contract import (
     window_cap,
     window_of,
 )
+from bert_keras.tasks.review import Verdict
 from bert_keras.tasks.tagging import annotations as span_annotations
 from bert_keras.tasks.tagging import decoding, scheme
 from bert_keras.tasks.tagging.distillation import TaggingDistiller
@@ -69,7 +70,7 @@ class Tagging(Task):
             "entities", ("entities", "spans", "labels", "label"), "any", "label_column", required=False, is_target=True
         ),
     )
-    main_metric = "f1"
+    main_metric, calibrates = "f1", True
     set_by_data = ("numbered_tags", "by_character")
     optional_layers = Task.optional_layers | {"crf": "crf"}
     architecture, distiller = "ForTokenClassification", TaggingDistiller
@@ -260,9 +261,10 @@ class Tagging(Task):
             lengths = tf.reduce_sum(flat.integers(words.is_real), 1)
             legal, transitions = decoding.constrain(logits, lengths, tf.gather(outputs["transitions"], 0), self.scheme)
             tags = modeling.crf.viterbi(legal, lengths, transitions)
+            doubts = -modeling.crf.span_log_probabilities(legal, lengths, transitions, tags, self.scheme.joins)
         else:
-            tags = tf.argmax(logits, -1, tf.int32)
-        answer = decoding.group(tags, logits, words, self.scheme, self.max_entities)
+            tags, doubts = tf.argmax(logits, -1, tf.int32), 1 - tf.reduce_max(tf.nn.softmax(logits), -1)
+        answer = decoding.group(tags, doubts, words, self.scheme, self.max_entities, self.crf)
         if "wants_tags" in features:
             answer["tag_ids"] = tf.where(words.is_real, tags, -1)[:, :-1]
             answer["num_tags"] = tf.reduce_sum(flat.integers(words.is_real), 1)
@@ -314,6 +316,11 @@ class Tagging(Task):
             right = [scheme.parse(a)[1] == scheme.parse(b)[1] for a, b in pairs]
             scores["accuracy"] = sum(right) / max(len(right), 1)
         return scores
+
+    def judge(self, example: Example, prediction: Prediction) -> Verdict:
+        gold = {Entity(start, end, self._known(label, example)) for start, end, label in example["entities"]}
+        found = {Entity(e["start"], e["end"], e["label"]): e["score"] for e in prediction["entities"]}
+        return span_annotations.judge(_text_of(example), gold, found)
 
 
 def _text_of(example: dict[str, Any]) -> str:

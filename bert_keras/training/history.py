@@ -1,0 +1,38 @@
+"""What a run records of itself, for its model's card."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bert_keras.checkpoints.record import Checkpoint
+
+
+def name_of(data: Any) -> str:
+    return str(data) if isinstance(data, str | os.PathLike) else "IN_MEMORY"
+
+
+def command_line(command: str, options: Mapping[str, Any]) -> str:
+    """The command that equals a call in Python. What no flag can hold, such as a list of examples, is IN_MEMORY."""
+    words = ["bert-keras", command]
+    for name, value in options.items():
+        if isinstance(value, bool):
+            words.append(f"--{'' if value else 'no'}{name}")
+        elif name == "corpus" and isinstance(value, list | tuple) and all(map(os.path.exists, value)):
+            words += [f"--corpus={path}" for path in value]
+        elif name in ("labels", "layers", "student_layers") and value:
+            words.append(f"--{name}={','.join(map(str, value))}")
+        elif isinstance(value, Mapping):
+            words.append(f"--{name}={','.join(f'{key}={one}' for key, one in value.items())}")
+        elif value is not None:
+            words.append(f"--{name}={value if isinstance(value, int | float) else name_of(value)}")
+    return shlex.join(words)
+
+
+def origin(start: Checkpoint) -> dict[str, Any]:
+    return (
+        {"base_model": start.source, "base_is_on_the_hub": not Path(start.source).expanduser().exists()}
+        if start.weights
+        else {}
+    )
