@@ -51,25 +51,26 @@ CONFIG = """vocab_size hidden_size num_hidden_layers num_attention_heads interme
     hidden_dropout_prob attention_probs_dropout_prob max_position_embeddings type_vocab_size initializer_range
     layer_norm_eps embedding_size share_layers position_offset pooler_act model_type"""
 
-_READING = "text_column pair_column label_column encoding separator"
+_READING = "text_column pair_column label_column encoding separator inclusive_ends first_choice"
 _TRAINING = """recipe learning_rate batch_size accumulation_steps warmup weight_decay bias_correction seed precision
     strategy checkpoint_every profile lora_rank freeze_layers add_tokens max_position_embeddings"""
 _SETTINGS = """lowercase max_length labels threshold pairs windows max_windows
     crf by_character max_entities stride max_question_length max_answer_length n_best no_answer_threshold pooling
-    layers normalize top_k max_masks"""
+    layers normalize top_k max_masks relation_labels max_relations"""
 _OF_A_TASK = f"task class_weights exit_threshold layer_mix {_READING} {_SETTINGS}"
 FLAGS = {
     "demo": "output",
-    "inspect": f"task data model labels layout inclusive_ends first_choice {_READING}",
+    "inspect": f"task data model labels layout {_READING}",
     "vocab": "corpus size output lowercase encoding",
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
         objective sentence_task long_length long_share held_out {_TRAINING}""",
     "finetune": f"""model train eval output epochs best_epoch early_exit accuracy_budget eval_share patience calibrate
         {_TRAINING} {_OF_A_TASK}""",
     "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
+        eval_share patience calibrate
         task {_TRAINING} {_READING} {_SETTINGS}""",
-    "evaluate": f"""model data errors per_label batch_size examples seed layout mask_rate whole_words sentence_task objective
-        {_OF_A_TASK}""",
+    "evaluate": f"""model data errors per_label batch_size examples seed layout mask_rate whole_words sentence_task
+        objective {_OF_A_TASK}""",
     "predict": f"model data output explain batch_size {_OF_A_TASK}",
     "tokenize": "model data lowercase text_column encoding separator",
     "export": f"model format output quantize inputs fixed_length max_bytes data {_OF_A_TASK}",
@@ -78,6 +79,7 @@ FLAGS = {
 # By task: the inputs of each signature that takes raw text, and the outputs that they share.
 _ONE_OR_TWO = {"serving_default": "text", "pairs": "text text_pair"}
 _CLASS = "label label_id score scores"
+_ENTITIES = "entity_text entity_label entity_label_id entity_start entity_end entity_score num_entities"
 SIGNATURES = {
     "classification": (_ONE_OR_TWO, _CLASS),
     "next_sentence": ({"serving_default": "text text_pair"}, _CLASS),
@@ -86,12 +88,18 @@ SIGNATURES = {
     "multiple_choice": ({"serving_default": "text choices"}, "choice score scores num_choices"),
     "tagging": (
         {"serving_default": "text", "words": "words"},
-        "entity_text entity_label entity_label_id entity_start entity_end entity_score num_entities",
+        _ENTITIES,
     ),
     "question_answering": (
         {"serving_default": "question context"},
         """answer start end score no_answer_margin candidate_answer candidate_start candidate_end candidate_score
         num_candidates""",
+    ),
+    "spans": ({"serving_default": "text", "words": "words"}, _ENTITIES),
+    "relations": (
+        {"serving_default": "text", "words": "words"},
+        f"""{_ENTITIES} relation_label relation_label_id relation_score relation_subject relation_object num_relations
+        subject_text subject_start subject_end object_text object_start object_end""",
     ),
     "toy_task": ({"serving_default": "text"}, "count"),
     "embedding": ({"serving_default": "text"}, "embedding"),

@@ -113,6 +113,7 @@ def _layers(value: str) -> list[int]:
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "data": lambda path: "/dev/stdin" if path == "-" else path,
     "labels": _labels,
+    "relation_labels": _labels,
     "add_tokens": _lines,
     "class_weights": _class_weights,
     "layers": _layers,

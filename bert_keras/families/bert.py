@@ -15,6 +15,7 @@ class Bert:
     positions = "learned"  # A name in `modeling.positions.POSITIONS`.
     pre_norm = False  # Normalize before each sublayer, and not after the residual sum.
     gated = False  # Whether the feed-forward network multiplies its activations by a second projection.
+    pools_last = False  # Whether the last token sums a sequence up, and not the first.
 
     # The tokenizer.
     algorithm = "wordpiece"

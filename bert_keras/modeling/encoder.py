@@ -66,6 +66,14 @@ class ToBatch(parts.BuiltLayer):
         return keras.KerasTensor((*inputs[1].shape, inputs[0].shape[-1]), self.compute_dtype)
 
 
+def pooled_columns(config: BertConfig, padding_mask: tf.Tensor) -> tf.Tensor:
+    """[batch, 1]: where the token stands that sums a sequence up. BERT's [CLS] is the first."""
+    if not config.family.pools_last:
+        return tf.fill([tf.shape(padding_mask)[0], 1], 0)
+    columns = tf.where(tf.cast(padding_mask, tf.bool), tf.range(tf.shape(padding_mask)[-1]), 0)
+    return tf.reduce_max(columns, -1, keepdims=True)
+
+
 @parts.register
 class Pooler(parts.BuiltLayer):
     """[batch, length, hidden] -> [batch, hidden], from the first token, which is [CLS]."""
@@ -177,6 +185,9 @@ class BertEncoder(keras.Model):
         if attentions:
             outputs["attentions"] = keras.ops.stack(maps, axis=1)
         return outputs
+
+    def pooled_columns(self, padding_mask: tf.Tensor) -> tf.Tensor:
+        return pooled_columns(self.config, padding_mask)
 
     def embed(self, inputs: dict[str, Any], **mode: bool) -> Any:
         given = {"token_vectors": inputs["token_vectors"]} if "token_vectors" in inputs else {}

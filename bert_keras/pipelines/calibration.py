@@ -24,8 +24,10 @@ _LOWEST, _HIGHEST = 0.2, 20.0  # On data without a mistake, the best temperature
 def calibrate(pipeline: Pipeline, examples: Sequence[Example]) -> dict[str, float]:
     pipeline.score(examples, review=(before := Review()))
     temperature = _temperature(pipeline, examples)
-    for weight in pipeline.network.head.weights:
-        weight.assign(weight / temperature)
+    head = pipeline.network.head
+    for layer in [getattr(head, name) for name in pipeline.task.linear_outputs] or [head]:
+        for weight in layer.weights:
+            weight.assign(weight / temperature)
     with pipeline.predicting() as predict:
         pipeline.task = pipeline.task.calibrated_on(examples, predict)
     scores = pipeline.score(examples, review=(after := Review()))
@@ -50,7 +52,7 @@ def _temperature(pipeline: Pipeline, examples: Sequence[Example]) -> float:
 
     @tf.function(autograph=False, reduce_retracing=True)
     def loss(outputs: Tensors, features: Tensors, targets: Tensors, temperature: tf.Tensor) -> tf.Tensor:
-        cooled = {name: values / temperature for name, values in outputs.items()}
+        cooled = outputs | {name: outputs[name] / temperature for name in task.linear_outputs or outputs}
         return tf.reduce_sum(task.loss(cooled, features, targets)["loss"] * targets["weight"])
 
     def total(log_temperature: float) -> float:

@@ -45,7 +45,7 @@ class TaskOptions(LengthOption, total=False):
 
     labels: Annotated[Sequence[str], "The labels in id order. As a flag: separated by commas, or a file of them."]
     class_weights: Annotated[str | Mapping[str, float], "balanced, or a weight for each label, as in spam=3,ham=1."]
-    threshold: Annotated[float, "The score from which a label is chosen, among several. Default: 0.5."]
+    threshold: Annotated[float, "The score from which a label, a span or a relation is chosen. Default: 0.5."]
     pairs: Annotated[bool, "Make the default signature take two texts."]
     windows: Annotated[bool, "Read a long text whole, and pool over its windows."]
     max_windows: Annotated[int, "The most windows for one text. Default: enough for 10,240 tokens."]
@@ -54,6 +54,8 @@ class TaskOptions(LengthOption, total=False):
     crf: Annotated[bool, "Tag with a conditional random field."]
     by_character: Annotated[bool, "Tag raw text by character. Default: as in the training data."]
     max_entities: Annotated[int, "The most entities in one text. Default: 2048."]
+    relation_labels: Annotated[Sequence[str], "The labels of relations in id order, given as labels are."]
+    max_relations: Annotated[int, "The most relations in one text. Default: 1024."]
     stride: Annotated[int, "Tokens between the windows of a context. Default: 128."]
     max_question_length: Annotated[int, "In tokens. Default: 64."]
     max_answer_length: Annotated[int, "In tokens. Default: 30."]

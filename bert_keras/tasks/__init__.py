@@ -9,10 +9,12 @@ from bert_keras.tasks.multilabel import Multilabel
 from bert_keras.tasks.multiple_choice import MultipleChoice
 from bert_keras.tasks.question_answering import QuestionAnswering
 from bert_keras.tasks.regression import Regression
+from bert_keras.tasks.relations import Relations
+from bert_keras.tasks.spans import Spans
 from bert_keras.tasks.tagging import Tagging
 
 _BUILT_IN: list[type[Task]] = [Classification, Multilabel, Regression, MultipleChoice, Tagging, QuestionAnswering]
-_BUILT_IN += [Embedding, FillMask, NextSentence]
+_BUILT_IN += [Embedding, FillMask, NextSentence, Spans, Relations]
 TASKS = {task.name: task for task in _BUILT_IN}
 TaskLike = str | type[Task] | Task
 DEFAULT_TASK = Embedding  # For a checkpoint with no task head.

@@ -103,6 +103,8 @@ class Task(abc.ABC):
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
     calibrates: ClassVar[bool] = False  # Whether the head is linear, and its outputs are the logits of its scores.
+    # Where only some outputs scale with the logits: those, each from the head's layer of the same name.
+    linear_outputs: ClassVar[tuple[str, ...]] = ()
     merges_alike_labels: ClassVar[bool] = False  # Whether "good" and "Good" are one label.
     optional_layers: ClassVar[dict[str, str]] = {"layer_mix": "layer_mix"}  # The stored layer that a setting needs.
     architecture: ClassVar[str] = ""  # The suffix of the transformers class, such as "ForMultipleChoice".

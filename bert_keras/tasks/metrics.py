@@ -1,6 +1,7 @@
 """Scores that several tasks share. Each is 0 where it would be undefined."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,18 @@ def per_label(labels: Sequence[str], hits: Any, predicted: Any, gold: Any) -> di
         for name, score in precision_recall_f1(*counts).items()
         if any(counts)
     }
+
+
+def of_sets(
+    labels: Sequence[str], gold: Iterable[Collection[Any]], found: Iterable[Collection[Any]]
+) -> dict[str, float]:
+    """Overall and by label, from each example's gold and found items. An item's last part is its label."""
+    tallies: list[Counter[str]] = [Counter(), Counter(), Counter()]
+    for wanted, given in zip(gold, found, strict=True):
+        for tally, items in zip(tallies, (set(wanted) & set(given), given, wanted), strict=True):
+            tally.update(item[-1] for item in items)
+    counts = [[tally[label] for label in labels] for tally in tallies]
+    return precision_recall_f1(*map(sum, counts)) | per_label(labels, *counts)
 
 
 def macro_f1(label_scores: dict[str, float]) -> float:

@@ -59,7 +59,7 @@ class TaskNetwork(ModelWithLoss):
             encoded["sequence_output"] = mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
         else:
             if self.task.reads == "first":
-                positions = tf.fill([tf.shape(inputs["token_ids"])[0], 1], 0)
+                positions = self.encoder.pooled_columns(inputs["padding_mask"])
             encoded = self.encoder.encode(inputs, positions, self.task.reads_hidden_states, training=training)
         return self._call_head(encoded, inputs["padding_mask"], training)
 
@@ -102,6 +102,7 @@ class TaskNetwork(ModelWithLoss):
         if labels is None:
             return super().targets_from(labels, inputs)
         if not isinstance(labels, dict) or labels.keys() == {"logits"}:
+            inputs = inputs | {"pooled_columns": self.encoder.pooled_columns(inputs["padding_mask"])}
             labels = self.task.targets_from(labels["logits"] if isinstance(labels, dict) else labels, inputs)
         return {"weight": tf.ones(tf.shape(inputs["token_ids"])[:1])} | labels
 

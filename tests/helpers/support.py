@@ -163,6 +163,25 @@ EXAMPLES = {
         }
         for who, where in _PEOPLE
     ],
+    "spans": [
+        {
+            "text": f"{who} lives in {where}",
+            "entities": [
+                [0, len(who), "PER"],
+                [len(who) + 7, len(who + where) + 10, "PLACE"],
+                [len(who) + 10, len(who + where) + 10, "LOC"],
+            ],
+        }
+        for who, where in _PEOPLE
+    ],
+    "relations": [
+        {
+            "words": f"{who} {verb} {where}".split(),
+            "tags": [*["B-PER", "I-PER"][: len(who.split())], "O", "B-LOC"],
+            "relations": [{"head": 0, "tail": 1, "type": verb}],
+        }
+        for (who, where), verb in zip(_PEOPLE, ("left", "lives", "left", "lives"), strict=True)
+    ],
     "question_answering": [
         {"question": question, "context": f"{who} lives in {where}.", "answers": [answer]}
         for who, where in _PEOPLE

@@ -20,9 +20,9 @@ import bert_keras as bk
 from bert_keras.cli import main
 from bert_keras.pipelines import holding_out
 from bert_keras.tasks import TASKS, review
+from bert_keras.tasks.entities import annotations
+from bert_keras.tasks.entities.scheme import Entity
 from bert_keras.tasks.reading import read_labelled
-from bert_keras.tasks.tagging import annotations
-from bert_keras.tasks.tagging.scheme import Entity
 
 
 def noisy(count, seed):

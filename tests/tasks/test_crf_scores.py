@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from bert_keras.modeling import crf
+from bert_keras.tasks.entities.scheme import Scheme, entities_of
 from bert_keras.tasks.tagging import decoding
-from bert_keras.tasks.tagging.scheme import Scheme, entities_of
 
 
 @pytest.mark.parametrize("tags", ["O B-X I-X B-Y I-Y", "O B-X I-X E-X S-X", "O I-X I-Y", "O NOUN VERB"])

@@ -19,8 +19,8 @@ from bert_keras.data.examples import Example
 from bert_keras.modeling import crf
 from bert_keras.pipelines import batching, string_inputs
 from bert_keras.tasks import TASKS, metrics
+from bert_keras.tasks.entities import scheme
 from bert_keras.tasks.question_answering import scoring
-from bert_keras.tasks.tagging import scheme
 
 TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 

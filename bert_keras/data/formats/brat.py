@@ -38,4 +38,9 @@ def _documents(files: list[Path], source: Source) -> Records:
         # Offsets count the file's own line ends, which reading has made line feeds.
         candidates = (text, text.replace("\n", "\r\n"))
         text = max(candidates, key=lambda one: sum(one[e["start"] : e["end"]] == e["text"] for e in entities))
-        yield str(path), {"text": text, "entities": entities, "relations": relations}
+        known = {entity["id"] for entity in entities}
+        joined = [relation for relation in relations if {relation["from_id"], relation["to_id"]} <= known]
+        source.report.notes["relations join events or entities in several pieces, and are not used"] += len(
+            relations
+        ) - len(joined)
+        yield str(path), {"text": text, "entities": entities, "relations": joined}

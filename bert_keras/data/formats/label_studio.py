@@ -4,6 +4,8 @@ from typing import Any
 
 from bert_keras.data.source import Records, Source
 
+_DIRECTIONS = {"right": lambda a, b: [(a, b)], "left": lambda a, b: [(b, a)], "bi": lambda a, b: [(a, b), (b, a)]}
+
 
 def flatten(where: str, record: Any, source: Source) -> Records | None:
     is_task = isinstance(record, dict) and isinstance(record.get("data"), dict) and "annotations" in record
@@ -28,4 +30,11 @@ def _task(where: str, task: dict[str, Any], source: Source) -> Records:
         choice for result in results if result["type"] == "choices" for choice in result["value"]["choices"]
     ]:
         fields |= {} if source.wants("entities") else {"labels": choices}
-    yield where, task["data"] | fields | {"relations": [result for result in results if result["type"] == "relation"]}
+    relations = [
+        (*ends, label)
+        for result in results
+        if result["type"] == "relation"
+        for ends in _DIRECTIONS[result.get("direction", "right")](result["from_id"], result["to_id"])
+        for label in result.get("labels") or ["related"]
+    ]
+    yield where, task["data"] | fields | {"relations": relations}

@@ -10,8 +10,8 @@ import tensorflow as tf
 from bert_keras.errors import InputError, check_range
 from bert_keras.modeling import crf, parts
 from bert_keras.settings.options import KerasOptions
+from bert_keras.tasks.entities.scheme import Scheme
 from bert_keras.tasks.tagging import decoding
-from bert_keras.tasks.tagging.scheme import Scheme
 
 
 @parts.register

@@ -9,7 +9,7 @@ import numpy as np
 from bert_keras import modeling
 from bert_keras.system.deferred import tf
 from bert_keras.tasks.contract import Tensors
-from bert_keras.tasks.tagging.scheme import Scheme
+from bert_keras.tasks.entities.scheme import Scheme
 from bert_keras.text import flat, packing
 
 
@@ -37,7 +37,7 @@ def stitch(logits: tf.Tensor, words: Words, features: Tensors, room: int, stride
     windows = packing.rows_per_example(features)
     chosen = tf.minimum(tf.maximum(words.ranks - (room - stride) // 2, 0) // stride, flat.column(windows) - 1)
     rows = flat.column(tf.cumsum(windows, exclusive=True)) + chosen
-    slots = rows * tf.shape(logits)[1] + 1 + words.ranks - chosen * stride
+    slots = rows * tf.shape(logits)[1] + flat.take(features["text_columns"], rows) + words.ranks - chosen * stride
     return flat.take(tf.reshape(logits, [-1, logits.shape[-1]]), slots)
 
 

@@ -45,7 +45,7 @@ class TaggingDistiller(Distiller):
                 window = window_of(features, row)
                 if len(ranks := np.flatnonzero((features["begins_word"][tokens] & has_teacher)[window])):
                     targets = {
-                        "columns": ranks + 1,
+                        "columns": ranks + features["text_columns"][row],
                         "probabilities": probabilities[window][ranks],
                         "weight": len(ranks),
                     }

@@ -11,8 +11,8 @@ from bert_keras.data.examples import Example
 from bert_keras.data.source import peek
 from bert_keras.errors import InputError, quote
 from bert_keras.settings.options import ReadOptions
+from bert_keras.tasks.entities.scheme import Entity
 from bert_keras.tasks.review import Mistake, Verdict
-from bert_keras.tasks.tagging.scheme import Entity
 
 _KEYS = (
     ("start", "start_offset", "start_idx", "start_index", "startOffset", "begin"),
@@ -83,15 +83,15 @@ def _is_one_short(text: str, end: int) -> bool:
 
 
 def entities_in(example: Example, notes: Counter[str]) -> list[Entity]:
-    """In order, without the white space at their edges. They may overlap."""
-    text, entities = example["text"], set()
+    """In the order given, without the white space at their edges. They may overlap."""
+    text, entities = example["text"], []
     for start, end, label, mention in _spans(example):
         if mention:
             start, end = _locate(example, start, end, mention, notes)
         if not (0 <= start < end <= len(text) and (covered := text[start:end]).strip()):
             raise _misfit(example, [start, end, label])
-        entities.add(Entity(end - len(covered.lstrip()), start + len(covered.rstrip()), label))
-    return sorted(entities)
+        entities.append(Entity(end - len(covered.lstrip()), start + len(covered.rstrip()), label))
+    return entities
 
 
 def _locate(example: Example, start: int, end: int, mention: str, notes: Counter[str]) -> tuple[int, int]:
@@ -118,7 +118,7 @@ def outermost(entities: list[Entity], notes: Counter[str]) -> list[Entity]:
     kept: list[Entity] = []
     for entity in sorted(entities, key=lambda entity: (entity.start, -entity.end)):
         if kept and entity.start < kept[-1].end:
-            notes["entities lie inside or across others, which tagging cannot learn, and are not used"] += 1
+            notes["entities lie inside or across others, and are not used: the task spans can learn them"] += 1
         else:
             kept.append(entity)
     return kept

@@ -1,0 +1,228 @@
+"""Entities, and the (subject, relation, object) triples among them. Every pair of the entities found is scored."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from bert_keras import modeling
+from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import Column
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, listing
+from bert_keras.settings.options import ReadOptions
+from bert_keras.system.deferred import keras, tf
+from bert_keras.tasks import labels as label_names
+from bert_keras.tasks import metrics
+from bert_keras.tasks.contract import Arrays, Predict, Prediction, Span, Task, Tensors
+from bert_keras.tasks.entities import links, windows
+from bert_keras.tasks.entities.links import Relation
+from bert_keras.tasks.entities.scheme import Entity
+from bert_keras.tasks.entities.task import text_of
+from bert_keras.tasks.review import Mistake, Verdict
+from bert_keras.tasks.spans import Found, Ranks, Spans, holds
+from bert_keras.text import flat
+
+_PAIRED_IN_A_WINDOW = 128  # Entities. The cost of a window grows with the square of their number.
+_ROLES = ("subject", "object")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Relations(Spans):
+    relation_labels: tuple[str, ...] = ()
+    max_relations: int = 1024
+
+    name = "relations"
+    columns = (*Spans.columns, Column("relations", ("relations", "triples"), "any", required=False, is_target=True))
+    linear_outputs = (*Spans.linear_outputs, "relation_kernel")
+
+    def settle_conventions(self, examples: Iterator[Example], options: ReadOptions) -> Iterator[Example]:
+        return super().settle_conventions(map(links.with_numbered_ends, examples), options)
+
+    def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
+        if not labelled:
+            return super().prepare(example, labelled, notes)
+        if "relations" not in example:
+            raise InputError(f'{example.where} has {listing(example)}. Give it "relations" too, or use the task spans.')
+        if "text" in example and "tags" not in example:
+            example.setdefault("entities", [])
+        listed = links.listed_entities(example)
+        example = super().prepare(example, labelled, notes)
+        example["relations"] = links.resolve(example, example["entities"] if listed is None else listed)
+        return example
+
+    def labels_in(self, example: Example) -> Sequence[str]:
+        return [*super().labels_in(example), *(relation.label for relation in example["relations"])]
+
+    def show(self, example: Example) -> dict[str, Any]:
+        text = text_of(example)
+        relations = [
+            {"subject": text[slice(*subject)], "label": label, "object": text[slice(*object_)]}
+            for subject, object_, label in example.get("relations", ())
+        ]
+        return super().show(example) | {"relations": relations}
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        found = label_names.learn((relation.label for e in examples for relation in e["relations"]), False)
+        known = self.relation_labels if set(found) <= set(self.relation_labels) else found
+        return dataclasses.replace(super().adapted_to(examples), relation_labels=known)
+
+    def fits_head_of(self, other: Task) -> bool:
+        return super().fits_head_of(other) and other.settings()["relation_labels"] == self.relation_labels
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        self.check_types()
+        if not self.relation_labels:
+            raise InputError("The task relations has no relation_labels. Fine-tune on data that has relations.")
+        return modeling.pointers.RelationHead(config, len(self.labels), len(self.relation_labels))
+
+    def count_unreachable(
+        self, example: Example, located: dict[Entity, Ranks], windows: list[slice], notes: Counter[str]
+    ) -> None:
+        super().count_unreachable(example, located, windows, notes)
+        ranks = {entity[:2]: own for entity, own in located.items()}
+        notes["relations fit in no window, and cannot be learned: raise max_length"] += sum(
+            not (s in ranks and o in ranks and any(holds(window, *ranks[s], *ranks[o]) for window in windows))
+            for s, o, _ in example["relations"]
+        )
+
+    def more_targets(self, example: Example, numbers: dict[tuple[int, int], int]) -> dict[str, Any]:
+        spans = max(numbers.values(), default=0) + 1
+        related = np.zeros((spans, spans, len(self.relation_labels)))
+        for subject, object_, label in example["relations"]:
+            if subject in numbers and object_ in numbers:
+                related[numbers[subject], numbers[object_], self._label_id(label, example)] = 1
+        return {"related": related}
+
+    def _label_id(self, label: str, example: Example) -> int:
+        return label_names.id_of(label, self.relation_labels, example.where)
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        """The loss of the spans, and a binary cross-entropy for each label of each pair of gold entities."""
+        logits = modeling.pointers.relation_logits(outputs, targets["firsts"], targets["lasts"])
+        is_gold = tf.reduce_max(targets["types"], -1)
+        losses = tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(targets["related"], logits), -1)
+        of_pairs = tf.reduce_sum(losses * is_gold[:, :, None] * is_gold[:, None], [1, 2])
+        return {"loss": super().loss(outputs, features, targets)["loss"] + of_pairs}
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        found = self.find_entities(outputs, features)
+        answer, is_candidate = self.entity_outputs(found, features), _one_for_each_span(found)
+
+        def inside(example: tf.Tensor, start: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+            firsts, lasts = tf.gather(found.firsts, example), tf.gather(found.lasts, example)
+            return tf.gather(is_candidate, example) & (firsts >= start) & (lasts < start + size)
+
+        def find(window: windows.Window) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+            is_inside = inside(window.example, window.start, window.size)
+            entities = flat.indices(tf.concat([is_inside, [True]], 0))[:_PAIRED_IN_A_WINDOW]  # Never empty.
+            is_real = entities < tf.size(is_inside)
+            firsts, lasts = (
+                tf.where(is_real, flat.take(tf.gather(ranks, window.example), entities), window.start)
+                for ranks in (found.firsts, found.lasts)
+            )
+            columns = (tf.reshape(ranks - window.start + window.column, [1, -1]) for ranks in (firsts, lasts))
+            logits = tf.gather(modeling.pointers.relation_logits(window.outputs, *columns), 0)
+            is_owned = window.owns(tf.minimum(*_both_ways(firsts)), tf.maximum(*_both_ways(lasts)))
+            is_chosen = (logits > self.least_logit) & (tf.logical_and(*_both_ways(is_real)) & is_owned)
+            labels = tf.reshape(tf.range(len(self.relation_labels)), [1, 1, -1])
+            return logits, is_chosen, [*_both_ways(entities), labels]
+
+        sizes = self.max_length - 2, self.window_stride, self.max_relations
+        needed = {name: outputs[name] for name in ("roles", "distances", "relation_kernel")}
+        logits, (subjects, objects, labels), totals = windows.collect(needed, features, *sizes, find, fields=3)
+        fields = {"relation_label_id": (labels, -1), "relation_score": (tf.sigmoid(logits), 0.0)}
+        origins = flat.column(tf.range(tf.size(totals)) * self.max_entities)
+        for role, entities in zip(_ROLES, (subjects, objects), strict=True):
+            fields[f"relation_{role}"] = entities, -1
+            for edge in ("start", "end"):
+                fields[f"{role}_{edge}"] = flat.take(tf.reshape(answer[f"entity_{edge}"], [-1]), origins + entities), 0
+
+        in_windows = inside(features["example"], *(flat.column(features[n]) for n in ("window_starts", "window_sizes")))
+        most = tf.math.unsorted_segment_max(
+            tf.reduce_sum(flat.integers(in_windows), 1), features["example"], tf.size(totals)
+        )
+        truncated = answer["truncated"] | (totals > self.max_relations) | (most > _PAIRED_IN_A_WINDOW)
+        counts = tf.minimum(totals, self.max_relations)
+        return (
+            answer
+            | windows.as_lists(fields, counts, self.max_relations)
+            | {"num_relations": counts, "truncated": truncated}
+        )
+
+    def label_outputs(self, vocabulary: Vocabulary) -> dict[str, tuple[str, Sequence[str]]]:
+        return super().label_outputs(vocabulary) | {"relation_label": ("relation_label_id", self.relation_labels)}
+
+    def span_outputs(self) -> dict[str, Span]:
+        return super().span_outputs() | {
+            f"{role}_text": Span("text", f"{role}_start", f"{role}_end") for role in _ROLES
+        }
+
+    def list_lengths(self) -> dict[str, str]:
+        names = [f"relation_{field}" for field in ("label", "label_id", "score", *_ROLES)]
+        names += [f"{role}_{field}" for role in _ROLES for field in ("text", "start", "end")]
+        return super().list_lengths() | dict.fromkeys(names, "num_relations")
+
+    def present(self, example: dict[str, Any], answer: Arrays, vocabulary: Vocabulary) -> Prediction:
+        entities, count = super().present(example, answer, vocabulary)["entities"], answer["num_relations"]
+        fields = (answer[f"relation_{field}"][:count].tolist() for field in (*_ROLES, "label_id", "score"))
+        relations = [
+            {"subject": entities[s], "object": entities[o], "label": self.relation_labels[label], "score": score}
+            for s, o, label, score in zip(*fields, strict=True)
+        ]
+        return {"entities": entities, "relations": relations}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        """A relation is right when its label and both its spans are."""
+        predictions = predict(examples)
+        scores = metrics.of_sets(self.relation_labels, map(self._gold_relations, examples), map(_found, predictions))
+        return scores | {"entity_f1": self.entity_scores(examples, predictions)["f1"]}
+
+    def judge(self, example: Example, prediction: Prediction) -> Verdict:
+        text, gold, found = text_of(example), self._gold_relations(example), _found(prediction)
+
+        def spelled(relation: Relation | None) -> str:
+            return f"{text[slice(*relation[0])]} -{relation.label}-> {text[slice(*relation[1])]}" if relation else ""
+
+        unfound, mistakes = {relation[:2]: relation for relation in sorted(gold - found.keys())}, []
+        missed = gold - found.keys()
+        for relation in sorted(found.keys() - gold):
+            meant = unfound.get(relation[:2]) or unfound.get((relation.object, relation.subject))
+            kind = "spurious" if not meant else "wrong label" if meant[:2] == relation[:2] else "wrong direction"
+            mistakes.append(Mistake(found[relation], spelled(meant), spelled(relation), kind))
+            missed -= {meant}
+        mistakes += [Mistake(None, spelled(relation), "", "missed") for relation in sorted(missed)]
+        claims = [(score, relation in gold) for relation, score in found.items()]
+        curves = {"relations": [*claims, *[(0.0, True)] * len(gold - found.keys())]}
+        return Verdict((2 * len(gold & found.keys()), len(gold) + len(found)), mistakes, claims, curves)
+
+    def _gold_relations(self, example: Example) -> set[Relation]:
+        return {r._replace(label=self.relation_labels[self._label_id(r.label, example)]) for r in example["relations"]}
+
+
+def _found(prediction: Prediction) -> dict[Relation, float]:
+    def offsets(entity: dict[str, Any]) -> tuple[int, int]:
+        return entity["start"], entity["end"]
+
+    return {
+        Relation(offsets(r["subject"]), offsets(r["object"]), r["label"]): r["score"] for r in prediction["relations"]
+    }
+
+
+def _one_for_each_span(found: Found) -> tf.Tensor:
+    """[batch, entities]: the real entities, but of those that differ only in their type, the first."""
+    firsts, lasts = (
+        tf.pad(ranks, [[0, 0], [1, 0]], constant_values=-1)[:, :-1] for ranks in (found.firsts, found.lasts)
+    )
+    is_new = tf.not_equal(found.firsts, firsts) | tf.not_equal(found.lasts, lasts)
+    return is_new & (tf.range(tf.shape(firsts)[1]) < flat.column(found.counts))
+
+
+def _both_ways(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """[entities] -> the same along the axis of subjects, and along that of objects."""
+    return tf.reshape(values, [-1, 1, 1]), tf.reshape(values, [1, -1, 1])
