@@ -12,6 +12,7 @@ from .pipelines.callback import TensorBoard as TensorBoard
 from .pipelines.pipeline import Pipeline as Pipeline
 from .pretraining.dataset import pretraining_dataset as pretraining_dataset
 from .pretraining.model import BertPretrainer as BertPretrainer
+from .search.index import Index as Index
 from .tasks.contract import Task as Task
 from .text.tokenizer import Tokenizer as Tokenizer
 from .training.optimizer import create_optimizer as create_optimizer

@@ -1,22 +1,36 @@
 """`load`, `pretrain`, `finetune` and `distill`: they pick the parts, and hold no logic."""
 
+import typing
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import keras
 
-from bert_keras.compression.distillation import Distillation
+from bert_keras.checkpoints import hub
+from bert_keras.compression.distillation import distilled
 from bert_keras.compression.early_exit import EarlyExitTraining
 from bert_keras.config import BertConfig
 from bert_keras.export import loading
 from bert_keras.pipelines import task_selection
+from bert_keras.pipelines.few_shot import FewShot
 from bert_keras.pipelines.finetuning import FineTuning
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.pretraining.evaluation import PretrainingEvaluator
 from bert_keras.pretraining.model import BertPretrainer
 from bert_keras.pretraining.run import Pretraining
-from bert_keras.settings.options import Corpus, Data, DistillOptions, FinetuneOptions, LoadOptions, PretrainOptions
+from bert_keras.search import store
+from bert_keras.search.index import Index
+from bert_keras.settings.options import (
+    Corpus,
+    Data,
+    DistillOptions,
+    FinetuneOptions,
+    LoadOptions,
+    PretrainOptions,
+    SearchOptions,
+)
+from bert_keras.settings.validation import check_names
 from bert_keras.system.storage import PathLike
 from bert_keras.tasks import TaskLike
 from bert_keras.training.run import run
@@ -36,18 +50,25 @@ def load(
     """Opens a model to predict with.
 
     Args:
-        model: A hub name, a folder or zip in any supported format, a task network's .keras file, a SavedModel
-            or a .tflite file.
+        model: A hub name, a folder or zip in any supported format, a task network's .keras file, a SavedModel,
+            a .tflite file, or an index.
         task: By default the model's own. With "pretraining", the result only has `evaluate(corpus)`.
         lowercase: Overrules the model's casing.
-        **settings: They overrule the task's own.
+        **settings: They overrule the task's own. Also a hub model's `revision` and `subfolder`.
 
     Returns:
-        The pipeline. That of an export predicts and evaluates, and has no `network`.
+        The pipeline. That of an export predicts and evaluates, and has no `network`. An index gives an `Index`.
 
     Example:
         print(bk.load(TINY, "fill_mask", top_k=3).predict("Paris is the [MASK] of France."))
     """
+    model = hub.located(model, typing.cast(dict[str, Any], settings))
+    if isinstance(model, str | Path) and store.recognizes(Path(model).expanduser()):
+        check_names(
+            {**settings, **{n: v for n, v in (("task", task), ("lowercase", lowercase)) if v is not None}},
+            SearchOptions,
+        )
+        return typing.cast(Pipeline, Index(model, **typing.cast(Any, settings)))
     if isinstance(model, str | Path) and loading.is_export(Path(model)):
         return loading.load(Path(model), task, dict(settings) | ({} if lowercase is None else {"lowercase": lowercase}))
     checkpoint = task_selection.read_checkpoint(model, lowercase)
@@ -114,18 +135,15 @@ def finetune(
     Example:
         model = bk.finetune("classification", TINY, "reviews.csv", epochs=1, learning_rate=1e-4)
     """
-    run(
-        job := (EarlyExitTraining if options.get("early_exit") else FineTuning)(task, model, train, eval, options),
-        output,
-        callbacks,
-    )
+    kind = FewShot if options.pop("few_shot", False) else EarlyExitTraining if options.get("early_exit") else FineTuning
+    run(job := kind(task, model, train, eval, options), output, callbacks)
     return job.result()
 
 
 def distill(
     teacher: PathLike,
     student: PathLike,
-    data: Data,
+    data: Data | None = None,
     eval: Data | None = None,
     output: PathLike | None = None,
     *,
@@ -136,8 +154,8 @@ def distill(
 
     Args:
         teacher: A fine-tuned model.
-        student: Any model, or the teacher itself with `student_layers`.
-        data: Texts. Where they have labels, the student learns from those too.
+        student: Any model; the teacher itself with `student_layers`; or "static", for one table of token vectors.
+        data: Texts. Where they have labels, the student learns from those too. A static one can do without any.
         eval: As for `finetune`.
         output: As for `finetune`.
         callbacks: As for `finetune`.
@@ -149,6 +167,4 @@ def distill(
     Example:
         student = bk.distill("runs/reviews", "runs/reviews", "reviews.csv", student_layers=[1], epochs=1)
     """
-    run(job := Distillation(teacher, student, data, eval, options), output, callbacks)
-    job.compare(trained := job.result())
-    return trained
+    return distilled(teacher, student, data, eval, output, callbacks, options)[0]

@@ -8,11 +8,12 @@ from typing import Any, TypedDict, Unpack
 from bert_keras import official_configs
 from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.families import FAMILIES, Bert
+from bert_keras.families.bert import ROTARY_FIELDS
 from bert_keras.settings.validation import check_names, check_types
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "tanh")
 MAX_LAYERS = 1000  # Their names are listed before any weight could show that a config is wrong.
-_MAY_BE_ZERO = ("type_vocab_size", "position_offset")
+_MAY_BE_ZERO = ("type_vocab_size", "position_offset", "num_hidden_layers")
 
 
 class ConfigChanges(TypedDict, total=False):
@@ -35,6 +36,12 @@ class ConfigChanges(TypedDict, total=False):
     position_offset: int
     pooler_act: str
     model_type: str
+    classifier_pooling: str
+    tie_word_embeddings: bool
+    local_attention: int
+    global_attn_every_n_layers: int
+    global_rope_theta: float
+    local_rope_theta: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,6 +66,12 @@ class BertConfig:
         position_offset: The row of the first position. RoBERTa's is 2.
         pooler_act: The pooler's activation.
         model_type: The family, as Hugging Face names it. By default it follows from the fields above.
+        classifier_pooling: What the pooler reads: "cls", or the "mean" of all tokens.
+        tie_word_embeddings: Whether tokens are predicted through the embedding table, and not a table of their own.
+        local_attention: With rotary positions, the width of the window around a token that a local block sees.
+        global_attn_every_n_layers: With rotary positions, the first block of every so many is global.
+        global_rope_theta: The base of the rotary angles in global blocks.
+        local_rope_theta: The same in local blocks.
 
     Example:
         config = bk.BertConfig(hidden_size=256, num_hidden_layers=4, num_attention_heads=4, intermediate_size=1024)
@@ -81,6 +94,12 @@ class BertConfig:
     position_offset: int = 0
     pooler_act: str = "tanh"
     model_type: str = ""
+    classifier_pooling: str = "cls"
+    tie_word_embeddings: bool = True
+    local_attention: int = 128
+    global_attn_every_n_layers: int = 1
+    global_rope_theta: float = 160_000.0
+    local_rope_theta: float = 10_000.0
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -88,13 +107,21 @@ class BertConfig:
             name, value = field.name, getattr(self, field.name)
             if name.endswith("_act"):
                 check_choice(name, value, ACTIVATIONS)
+            elif name.endswith("_theta"):
+                check_range(name, value, 1)
             elif field.type is float:
                 check_range(name, value, 0, 0.999)
             elif field.type is int or (name == "embedding_size" and value is not None):
                 check_range(name, value, 0 if name in _MAY_BE_ZERO else 1)
         object.__setattr__(self, "model_type", self.model_type or self._implied_model_type())
         check_choice("model_type", self.model_type, FAMILIES)
-        check_range("num_hidden_layers", self.num_hidden_layers, 1, MAX_LAYERS)
+        check_range(
+            "num_hidden_layers", self.num_hidden_layers, *((1, MAX_LAYERS) if self.family.has_blocks else (0, 0))
+        )
+        check_choice("classifier_pooling", self.classifier_pooling, ("cls", "mean"))
+        for name in () if self.family.positions == "rotary" else ROTARY_FIELDS:
+            if getattr(self, name) != getattr(BertConfig, name):
+                raise InputError(f"{name} is for rotary positions, which {self.model_type} lacks. Leave it out.")
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size is {self.hidden_size}, which {self.num_attention_heads} attention heads "
@@ -114,6 +141,9 @@ class BertConfig:
     @property
     def distinct_blocks(self) -> int:
         return 1 if self.share_layers else self.num_hidden_layers
+
+    def is_local(self, block: int) -> bool:
+        return block % self.global_attn_every_n_layers > 0
 
     @property
     def max_length(self) -> int:

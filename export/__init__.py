@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from bert_keras.checkpoints import formats
-from bert_keras.errors import check_choice
+from bert_keras.errors import check_choice, check_instance
 from bert_keras.export.lite import tflite
 from bert_keras.export.mediapipe_model import mediapipe
 from bert_keras.export.serving import exportable, saved_model
+from bert_keras.export.word_vectors import word2vec
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 
-__all__ = ["checkpoint", "mediapipe", "saved_model", "tflite"]
+__all__ = ["checkpoint", "mediapipe", "saved_model", "tflite", "word2vec"]
 
 
 def checkpoint(pipeline: Pipeline, output: PathLike, format: str = "huggingface") -> Path:
@@ -30,6 +31,7 @@ def checkpoint(pipeline: Pipeline, output: PathLike, format: str = "huggingface"
     """
     check_choice("checkpoint format", format, formats.FORMATS)
     folder = Path(output).expanduser()
+    check_instance("The model", pipeline, Pipeline, "An index exports as a SavedModel or a TFLite file.")
     formats.write(exportable(pipeline).checkpoint(), format, folder)
     log.info("The checkpoint is in %s.", folder)
     return folder

@@ -17,6 +17,7 @@ from bert_keras.export.serving import exportable
 from bert_keras.export.serving_form import serving_form
 from bert_keras.pipelines import batching, string_inputs
 from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.search.index import Index
 from bert_keras.settings.options import Data, ReadOptions
 from bert_keras.settings.validation import check_names
 from bert_keras.system import storage
@@ -26,7 +27,7 @@ from bert_keras.text import packing
 
 
 def tflite(
-    pipeline: Pipeline | keras.Model,
+    pipeline: Pipeline | Index | keras.Model,
     output: storage.PathLike,
     *,
     quantize: str = "none",
@@ -39,7 +40,8 @@ def tflite(
     """Writes a .tflite file of builtin ops, once it has run and agreed with the pipeline.
 
     Args:
-        pipeline: A pipeline, or any functional Keras model. That keeps its own names, and takes each string as bytes.
+        pipeline: A pipeline, an index, or any functional Keras model. That keeps its own names, and takes each
+            string as bytes.
         output: The file.
         quantize: "none", "int8" or "float16".
         inputs: "text", the default for WordPiece models, or "ids", the default with a `fixed_length`.
@@ -61,6 +63,11 @@ def tflite(
             lite_keras.write(KerasExport(pipeline), path, quantize, inputs, fixed_length, max_bytes, data, options)
         return path
     pipeline = exportable(pipeline)
+    if pipeline.task.generates:
+        raise InputError(
+            "A model that generates has no TFLite form: its cache grows with every token, and it ends in string ops "
+            "that TFLite lacks. Export a SavedModel."
+        )
     inputs = _choose_inputs(pipeline, inputs, fixed_length)
     if fixed_length is not None:  # Delegates need the padded layout, but cannot run the tokenizer anyway.
         pipeline = pipeline.rebuilt(unpadded=inputs == "text", max_length=fixed_length)

@@ -22,6 +22,7 @@ from bert_keras.modeling import layer_state
 from bert_keras.pipelines import string_inputs
 from bert_keras.pipelines.batching import split_rows
 from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.search.index import Index
 from bert_keras.system import cpu_settings, storage
 from bert_keras.system.reporting import log
 from bert_keras.tasks.contract import Arrays, Tensors
@@ -40,12 +41,12 @@ class _Version(NamedTuple):
     sample: dict[str, Any]  # A REST request, to show.
 
 
-def saved_model(pipeline: Pipeline | keras.Model, output: storage.PathLike) -> Path:
+def saved_model(pipeline: Pipeline | Index | keras.Model, output: storage.PathLike) -> Path:
     """Writes a SavedModel for TF Serving that takes raw text, once it has run and agreed with the pipeline.
 
     Args:
-        pipeline: A pipeline, or any functional Keras model. That gets one signature, with its own names for the
-            inputs and outputs, and the output `truncated` if it holds a tokenizer.
+        pipeline: A pipeline, an index, or any functional Keras model. That gets one signature, with its own
+            names for the inputs and outputs, and the output `truncated` if it holds a tokenizer.
         output: The folder of versions. The export becomes the next one.
 
     Returns:
@@ -78,8 +79,10 @@ def saved_model(pipeline: Pipeline | keras.Model, output: storage.PathLike) -> P
     return target
 
 
-def exportable(pipeline: Pipeline) -> Pipeline:
+def exportable(pipeline: Pipeline | Index) -> Pipeline:
     """The pipeline, or a plain float32 copy of one that has LoRA, quantized layers or mixed precision."""
+    if isinstance(pipeline, Index):
+        return pipeline.as_pipeline()
     if not isinstance(pipeline, Pipeline):
         raise InputError(f"A {type(pipeline).__name__} cannot be exported in this format. Pass a pipeline.")
     layers = layer_state.descendants(pipeline.network).values()

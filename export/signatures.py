@@ -152,7 +152,7 @@ def _tokenize(pipeline: Pipeline, strings: tf.Tensor) -> Tensors:
     """A text's first max_length tokens, with their offsets."""
     task = pipeline.task
     text = unicode.decode_strings(strings, string_inputs.max_bytes(task))
-    rows = pipeline.tokenizer.rows([text], task.max_length, pad=True, read_masks=task.reads == "positions")
+    rows = pipeline.tokenizer.rows([text], task.max_length, pad=True, read_masks=task.reads_masks)
     return rows | {"num_tokens": tf.reduce_sum(rows["padding_mask"], 1)}
 
 

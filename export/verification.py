@@ -32,7 +32,7 @@ TEXTS = (
 
 def probes(pipeline: Pipeline, fields: Sequence[str]) -> list[dict[str, Any]]:
     """Inputs for one form, of several lengths and scripts."""
-    mask = f" {pipeline.vocabulary.mask}" * (pipeline.task.reads == "positions")
+    mask = f" {pipeline.vocabulary.mask}" * pipeline.task.reads_masks
     inputs = []
     for row in range(len(TEXTS)):
         texts = [TEXTS[(row + column) % len(TEXTS)] + mask for column in range(len(fields))]

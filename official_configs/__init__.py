@@ -1,4 +1,4 @@
-"""The architectures that Google published and the paper's recipes, from the JSON files beside this one."""
+"""The published architectures and the paper's recipes, from the JSON files beside this one."""
 
 import json
 from importlib import resources

@@ -3,6 +3,7 @@
 With the table frozen, ids depend on neither Python's nor ICU's version of Unicode.
 """
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,11 @@ def byte_level_kinds():
     ]
 
 
+def may_combine(character):
+    """Whether NFC may join it to the character before it, or reorder the two: marks, and Hangul's vowels and finals."""
+    return unicodedata.category(character).startswith("M") or "\u1160" <= character <= "\u11ff"
+
+
 if __name__ == "__main__":
     albert = normalizers.Sequence([normalizers.NFKD(), normalizers.StripAccents(), normalizers.Lowercase()])
     np.savez_compressed(
@@ -53,6 +59,8 @@ if __name__ == "__main__":
         **replacements("lowercase", bert(True, False)),
         **replacements("lowercase_stripped", bert(True, True)),
         **replacements("albert", albert),
+        **replacements("xlnet", normalizers.Sequence([normalizers.NFKD(), normalizers.StripAccents()])),
+        combining_kinds=np.array(list(map(may_combine, CHARACTERS)), np.int8),
         bert_kinds=np.array(bert_kinds(), np.int8),
         byte_level_kinds=np.array(byte_level_kinds(), np.int8),
     )

@@ -34,6 +34,13 @@ def toy(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def theirs(tmp_path_factory):
+    """The folders that scripts/make_transformers_fixtures.py saved."""
+    shutil.unpack_archive(support.FIXTURES / "transformers.tar.xz", folder := tmp_path_factory.mktemp("theirs"))
+    return folder
+
+
 @pytest.fixture
 def corpus(tmp_path):
     return support.toy_corpus(tmp_path / "corpus.txt")

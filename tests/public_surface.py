@@ -4,7 +4,7 @@ CALLS = {
     "load": "model, task=None, *, lowercase=None, **settings",
     "finetune": "task, model, train, eval=None, output=None, **options",
     "pretrain": "corpus, output, *, model=None, config=None, steps=None, **options",
-    "distill": "teacher, student, data, eval=None, output=None, **options",
+    "distill": "teacher, student, data=None, eval=None, output=None, **options",
     "create_optimizer": "learning_rate=0.0001, steps=10000, *, warmup=0.1, weight_decay=0.01, bias_correction=True",
     "pretraining_dataset": (
         "corpus, tokenizer, *, batch_size=32, seed=0, split='all', layout='auto', encoding=None, **settings"
@@ -15,6 +15,12 @@ CALLS = {
     ),
     "export.mediapipe": "pipeline, output, *, quantize='none', fixed_length=None, data=None, **options",
     "export.checkpoint": "pipeline, output, format='huggingface'",
+    "export.word2vec": "pipeline, output",
+    "Index.__init__": "self, folder, top_k=10, reranker=None, exact=False",
+    "Index.build": "embedder, data, output, **options",
+    "Index.add": "self, data, **options",
+    "Index.search": "self, queries, top_k=None, reranker=None",
+    "Pipeline.embed": "self, texts, kind=None, batch_size=None",
     "BertConfig.from_name": "name, **changes",
     "BertEncoder.__init__": (
         "self, config, *, output_hidden_states=False, output_attentions=False, unpadded=True, **options"
@@ -49,29 +55,33 @@ CALLS = {
 }
 CONFIG = """vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size hidden_act
     hidden_dropout_prob attention_probs_dropout_prob max_position_embeddings type_vocab_size initializer_range
-    layer_norm_eps embedding_size share_layers position_offset pooler_act model_type"""
+    layer_norm_eps embedding_size share_layers position_offset pooler_act model_type classifier_pooling
+    tie_word_embeddings local_attention global_attn_every_n_layers global_rope_theta local_rope_theta"""
 
 _READING = "text_column pair_column label_column encoding separator inclusive_ends first_choice"
 _TRAINING = """recipe learning_rate batch_size accumulation_steps warmup weight_decay bias_correction seed precision
     strategy checkpoint_every profile lora_rank freeze_layers add_tokens max_position_embeddings"""
 _SETTINGS = """lowercase max_length labels threshold pairs windows max_windows
     crf by_character max_entities stride max_question_length max_answer_length n_best no_answer_threshold pooling
-    layers normalize top_k max_masks relation_labels max_relations"""
-_OF_A_TASK = f"task class_weights exit_threshold layer_mix {_READING} {_SETTINGS}"
+    layers normalize top_k max_masks relation_labels max_relations max_new_tokens num_beams length_penalty
+    no_repeat_ngram_size top_p sampling_seed activation prompt query_prompt document_prompt"""
+_OF_A_TASK = f"task revision subfolder class_weights exit_threshold layer_mix {_READING} {_SETTINGS}"
 FLAGS = {
     "demo": "output",
     "inspect": f"task data model labels layout {_READING}",
     "vocab": "corpus size output lowercase encoding",
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
-        objective sentence_task long_length long_share held_out {_TRAINING}""",
+        revision subfolder dictionary objective sentence_task long_length long_share held_out {_TRAINING}""",
     "finetune": f"""model train eval output epochs best_epoch early_exit accuracy_budget eval_share patience calibrate
-        {_TRAINING} {_OF_A_TASK}""",
+        few_shot {_TRAINING} {_OF_A_TASK}""",
     "distill": f"""teacher student student_layers data eval output epochs best_epoch temperature label_weight
         eval_share patience calibrate
         task {_TRAINING} {_READING} {_SETTINGS}""",
     "evaluate": f"""model data errors per_label batch_size examples seed layout mask_rate whole_words sentence_task
-        objective {_OF_A_TASK}""",
-    "predict": f"model data output explain batch_size {_OF_A_TASK}",
+        objective dictionary reranker exact {_OF_A_TASK}""",
+    "predict": f"model data output explain batch_size reranker exact {_OF_A_TASK}",
+    "index": """model data output text_column separator encoding task revision subfolder lowercase max_length pooling
+        layers normalize prompt query_prompt document_prompt""",
     "tokenize": "model data lowercase text_column encoding separator",
     "export": f"model format output quantize inputs fixed_length max_bytes data {_OF_A_TASK}",
 }
@@ -101,6 +111,7 @@ SIGNATURES = {
         f"""{_ENTITIES} relation_label relation_label_id relation_score relation_subject relation_object num_relations
         subject_text subject_start subject_end object_text object_start object_end""",
     ),
+    "generation": ({"serving_default": "text"}, "output score"),
     "toy_task": ({"serving_default": "text"}, "count"),
     "embedding": ({"serving_default": "text"}, "embedding"),
     "fill_mask": ({"serving_default": "text"}, "mask_token mask_token_id mask_score num_masks"),

@@ -32,6 +32,11 @@ def read(model: Any, lowercase: bool | None = None) -> Checkpoint:
     folder = _find(model, with_weights=True)
     with _naming(folder, str(model)):
         checkpoint = _format_of(folder).read(folder, str(model))
+    if f"blocks/{checkpoint.config.distinct_blocks}/contract/kernel" in checkpoint.weights:
+        raise InputError(
+            f"{model}: the config has {checkpoint.config.distinct_blocks} layers, and the weights have more. "
+            "Check num_hidden_layers, or use the config that came with these weights."
+        )
     return dataclasses.replace(checkpoint, vocabulary=_cased(checkpoint.vocabulary, str(model), lowercase))
 
 

@@ -6,15 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bert_keras.checkpoints import huggingface_config, huggingface_tokenizer, names, tensor_files
+from bert_keras.checkpoints import huggingface_config, huggingface_tokenizer, names, sentence_transformers, tensor_files
 from bert_keras.checkpoints.record import Checkpoint, Weights
 from bert_keras.errors import InputError, interpreting, listing, quote
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 
 read_vocabulary = huggingface_tokenizer.read_vocabulary
-# Index buffers, and copies of tied weights.
-_REDUNDANT = re.compile(r"position_ids$|token_type_ids$|decoder\.(weight|bias)$|vocab_projector\.weight$")
 
 
 def _read_keras_2(path: Path) -> Weights:
@@ -59,27 +57,39 @@ def read(folder: Path, source: str) -> Checkpoint:
     stored = storage.read_json(folder / "config.json")
     with interpreting(folder / "config.json"):
         config = huggingface_config.read_config(stored, source)
-        theirs = _read_weights(folder)
-        family = config.family
+        family, head = config.family, huggingface_config.read_head(stored, config)
+        redundant = re.compile(rf"({family.unused_weights}|^{re.escape(family.output_table)}\.(weight|bias))$")
+        theirs = family.read_weights(_read_weights(folder))
         prefix = family.weight_prefix if any(name.startswith(family.weight_prefix) for name in theirs) else ""
-        classifies_sequences = all(f"{name}.weight" in theirs for name in family.sequence_classifier_layers.values())
-        table = names.pytorch_names(names.layer_names(config, prefix, classifies_sequences))
+        # A config need not name its class, so one whose own layers are all there is taken too.
+        found = (
+            kind
+            for kind, layers in family.layers_under.items()
+            if all(f"{n}.weight" in theirs for n in layers.values())
+        )
+        table = names.pytorch_names(names.layer_names(config, prefix, next(found, head.architecture)))
         weights, ours = names.to_ours(theirs, table), stored.get("bert_keras", {"task": None, "settings": {}})
-        classifier = weights.get("classifier/dense/bias")
-        head = huggingface_config.read_head(stored, folder, len(classifier()) if classifier else 0)
-    names.report_unused(source, [name for name in theirs if not _REDUNDANT.search(name)], table)
+        classes = len(weights["classifier/dense/bias"]()) if "classifier/dense/bias" in weights else 0
+        labels = tuple(str((stored.get("id2label") or {}).get(str(n), f"LABEL_{n}")) for n in range(classes))
+        head = sentence_transformers.describe(dataclasses.replace(head, labels=labels), folder, stored, config)
+    names.report_unused(source, [name for name in theirs if not redundant.search(name)], table)
     return Checkpoint(source, config, read_vocabulary(folder), weights, ours["task"], ours["settings"], head)
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> None:
+    if not checkpoint.config.family.class_prefix:
+        raise InputError(f"transformers has no {checkpoint.config.model_type} model. Export it with --format word2vec.")
     checkpoint = _in_a_family_that_holds_it(checkpoint)
-    config, classifies_sequences = checkpoint.config, checkpoint.head.architecture == "ForSequenceClassification"
-    table = names.pytorch_names(names.layer_names(config, config.family.weight_prefix, classifies_sequences))
+    config, family = checkpoint.config, checkpoint.config.family
+    table = names.pytorch_names(
+        names.layer_names(config, family.weight_prefix, huggingface_config.architecture_of(checkpoint))
+    )
     kept = names.keep_writable(checkpoint, table, "Hugging Face")
     ours = {"task": kept.task, "settings": kept.settings}
     storage.write_json(folder / "config.json", huggingface_config.to_stored(checkpoint) | {"bert_keras": ours})
     huggingface_tokenizer.write_vocabulary(checkpoint.vocabulary, folder, config)
-    tensor_files.write_safetensors(folder / "model.safetensors", names.to_theirs(kept.weights, table), format="pt")
+    arrays = family.write_weights(names.to_theirs(kept.weights, table), config.num_attention_heads)
+    tensor_files.write_safetensors(folder / "model.safetensors", arrays, format="pt")
 
 
 def _in_a_family_that_holds_it(checkpoint: Checkpoint) -> Checkpoint:
@@ -93,11 +103,19 @@ def _in_a_family_that_holds_it(checkpoint: Checkpoint) -> Checkpoint:
     differences = []
     # A family that differs from its parent only in the tokenizer, as XLM-RoBERTa does, is told by that.
     by_tokenizer = checkpoint.vocabulary.family
-    is_variant = type(config.family) in type(by_tokenizer).__bases__
-    for model_type in (by_tokenizer.model_type if is_variant else config.model_type, config.model_type, ""):
+    is_variant = by_tokenizer.weight_prefix == config.family.weight_prefix and isinstance(
+        by_tokenizer, type(config.family)
+    )
+    # Only BERT's own block is the same in the family that its other fields imply.
+    implied = "" if config.model_type in ("bert", "albert", "distilbert", "roberta") else config.model_type
+    for model_type in (by_tokenizer.model_type if is_variant else config.model_type, config.model_type, implied):
         candidate = dataclasses.replace(checkpoint, config=dataclasses.replace(config, model_type=model_type))
         read_back = huggingface_config.read_config(huggingface_config.to_stored(candidate), "").to_dict()
-        differences = [f"{k} = {quote(v)}" for k, v in candidate.config.to_dict().items() if read_back[k] != v]
+        differences = [
+            f"{k} = {quote(v)}"
+            for k, v in candidate.config.to_dict().items()
+            if read_back[k] != v and "dropout" not in k
+        ]
         if not differences:
             return dataclasses.replace(candidate, weights=weights)
     raise InputError(

@@ -1,6 +1,7 @@
 """KerasHub (keras-nlp) presets and BertBackbone objects. keras_nlp is slow to import, so it is imported on use."""
 
 import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from bert_keras.errors import InputError, interpreting, listing, quote
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 
+WEIGHTS = "model.weights.h5"
 _FIELDS = {
     "vocabulary_size": "vocab_size",
     "num_layers": "num_hidden_layers",
@@ -76,6 +78,13 @@ def _record(stored: dict[str, Any], arrays: Weights) -> tuple[BertConfig, Weight
     return config, {name: functools.partial(read, name) for name in arrays}
 
 
+def _check_floating(source: str, stored: dict[str, Any]) -> None:
+    if mode := re.search(r"int[48]|float8|gptq|awq", str(stored.get("dtype"))):  # A policy, or one for each layer.
+        raise InputError(
+            f"{source} is quantized, to {mode[0]}. Use the model in floating point, and quantize it when you export."
+        )
+
+
 def from_backbone(backbone: Any) -> Checkpoint:
     """A bare backbone has no vocabulary, so the record gets one that knows only the special tokens."""
     if type(backbone).__name__ != "BertBackbone":
@@ -83,6 +92,7 @@ def from_backbone(backbone: Any) -> Checkpoint:
             f"The model is a {type(backbone).__name__}. Pass a hub name, a folder, a zip or a KerasHub BertBackbone. "
             "A model in memory becomes a folder with `save` or `save_pretrained`."
         )
+    _check_floating("The BertBackbone", backbone.get_config())
     config, weights = _record(backbone.get_config(), {name: v.numpy for name, v in _variables(backbone).items()})
     return Checkpoint("The BertBackbone", config, Vocabulary.placeholder(config.vocab_size), weights)
 
@@ -123,7 +133,8 @@ def read(folder: Path, source: str) -> Checkpoint:
     stored = storage.read_json(folder / "config.json")
     if stored["class_name"] != "BertBackbone":
         raise InputError(f"{source} is a preset of {quote(stored['class_name'])}. Choose one of a BertBackbone.")
-    theirs = {_plain(name): read for name, read in tensor_files.read_hdf5(folder / "model.weights.h5").items()}
+    _check_floating(source, stored.get("config", {}))
+    theirs = {_plain(name): read for name, read in tensor_files.read_hdf5(folder / WEIGHTS).items()}
     blocks = sum(path.endswith("feedforward_output_dense/vars/0") for path in theirs)
     arrays = {name: theirs[path] for name, path in _stored_paths(blocks) if path in theirs}
     if (folder / "task.weights.h5").exists():

@@ -72,6 +72,11 @@ class Checkpoint:
         """For the formats that hold BERT and none of its relatives."""
         config, vocabulary = self.config, self.vocabulary
         is_bert = config.model_type == "bert" and config.type_vocab_size and vocabulary.algorithm == "wordpiece"
+        is_bert = is_bert and (config.pooler_act, config.classifier_pooling, config.tie_word_embeddings) == (
+            "tanh",
+            "cls",
+            True,
+        )
         if not is_bert or config.share_layers or config.embedding_size or config.position_offset:
             raise InputError(
                 f"The {format_name} format holds BERT alone, and {self.source} has another architecture. "

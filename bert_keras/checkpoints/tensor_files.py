@@ -55,4 +55,7 @@ def read_pytorch(path: Path) -> Weights:
         ) from None
     with reading(path):
         tensors = torch.load(path, map_location="cpu", weights_only=True)  # Runs no code from the file.
-    return {name: tensor.detach().float().numpy for name, tensor in tensors.items()}
+    return {
+        name: (tensor.detach().float() if tensor.is_floating_point() else tensor).numpy
+        for name, tensor in tensors.items()
+    }

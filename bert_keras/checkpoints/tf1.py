@@ -71,7 +71,9 @@ def read(folder: Path, source: str) -> Checkpoint:
     table = weight_names(config)
     names.report_unused(source, list(theirs), table)
     weights, task, settings = names.to_ours(theirs, table), ours.get("task"), ours.get("settings", {})
-    return Checkpoint(source, config, read_vocabulary(folder), weights, task, settings, _head_of(shapes))
+    return Checkpoint(
+        source, config, read_vocabulary(folder), weights, task, settings, Head() if task else _head_of(shapes)
+    )
 
 
 def _head_of(shapes: dict[str, list[int]]) -> Head:

@@ -13,6 +13,7 @@ from bert_keras.errors import InputError, check_choice, listing, quote
 from bert_keras.settings.validation import check_types
 
 _SPECIAL_PATTERN = re.compile(r"\[\w+\]|</?\w+>")
+_LATER_FIELDS = ("row_layout", "composes", "add_prefix_space", "trims_offsets")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,11 @@ class Vocabulary:
     separator: str = "[SEP]"
     mask: str = "[MASK]"
     double_separator: bool = False  # RoBERTa puts two separators between a pair of texts.
+    # "start_first" is [CLS] a [SEP] b [SEP]. "start_last" moves [CLS] to the end, and "bare" has neither.
+    row_layout: str = "start_first"
+    composes: bool = False  # Whether text is first brought to Unicode's form NFC.
+    add_prefix_space: bool = False  # Byte-level BPE: a text's first word is spelled as if a space came before it.
+    trims_offsets: bool = True  # Whether `tokenize` leaves the space before a word out of its offsets. Tasks always do.
     added: tuple[str, ...] = ()  # Tokens that match anywhere in a text, before it is split into words.
     merges: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # Byte-level BPE: "left right".
     sentencepiece_model: bytes = dataclasses.field(default=b"", repr=False)
@@ -35,6 +41,7 @@ class Vocabulary:
     def __post_init__(self) -> None:
         check_types(self)
         check_choice("tokenizer algorithm", self.algorithm, ("wordpiece", "byte_bpe", "sentencepiece"))
+        check_choice("row_layout", self.row_layout, ("start_first", "start_last", "bare"))
         if missing := [token for token in (*self.special_tokens, *self.added) if token not in self.ids]:
             raise InputError(
                 f"The vocabulary of {len(self.tokens):,} tokens lacks {listing(missing)}. "
@@ -47,7 +54,7 @@ class Vocabulary:
 
     @property
     def family(self) -> families.Bert:
-        return families.of_tokenizer(self.algorithm, self.double_separator)
+        return families.of_tokenizer(self.algorithm, self.double_separator, self.row_layout)
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
@@ -58,12 +65,21 @@ class Vocabulary:
         """The tokens without the marks by which BPE and SentencePiece show a space, as "Paris" for "ĠParis"."""
         if self.algorithm != "byte_bpe":
             return tuple(t.removeprefix("▁") or t for t in self.tokens) if self.sentencepiece_model else self.tokens
-        to_bytes = {ord(character): byte for byte, character in enumerate(byte_characters())}
-        texts = (t.translate(to_bytes).encode("latin-1", "replace").decode(errors="replace") for t in self.tokens)
-        added = set(self.added)  # These are spelled as they are.
-        return tuple(
-            t if t in added else text.removeprefix(" ") or text for t, text in zip(self.tokens, texts, strict=True)
-        )
+        texts = (spelling.decode(errors="replace") for spelling in self.spellings)
+        return tuple(text.removeprefix(" ") or text for text in texts)
+
+    @functools.cached_property
+    def spellings(self) -> tuple[bytes, ...]:
+        """The UTF-8 that each token adds to a text. One that begins a word begins with a space."""
+        added = set(self.added)
+        if self.algorithm == "byte_bpe":
+            to_bytes = {ord(character): byte for byte, character in enumerate(byte_characters())}
+            return tuple(
+                t.encode() if t in added else t.translate(to_bytes).encode("latin-1", "replace") for t in self.tokens
+            )
+        if self.algorithm == "sentencepiece":
+            return tuple((f" {t}" if t in added else t.replace("▁", " ")).encode() for t in self.tokens)
+        return tuple((t[2:] if t.startswith("##") and t[2:] else f" {t}").encode() for t in self.tokens)
 
     def with_added(self, tokens: Sequence[str]) -> "Vocabulary":
         """As in transformers' `add_tokens`: new tokens get the next ids, and one that is known keeps its own."""
@@ -86,9 +102,10 @@ class Vocabulary:
         return cls(**fields | {"sentencepiece_model": bytes.fromhex(fields["sentencepiece_model"])})
 
     def settings(self) -> dict[str, Any]:
-        """The small fields, for JSON."""
-        large = ("tokens", "merges", "sentencepiece_model")
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in large}
+        """The small fields, for JSON. They name a prepared corpus, so the later ones count only when they are set."""
+        left_out = ["tokens", "merges", "sentencepiece_model"]
+        left_out += [name for name in _LATER_FIELDS if getattr(self, name) == getattr(Vocabulary, name)]
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in left_out}
 
     @classmethod
     def placeholder(cls, size: int) -> "Vocabulary":

@@ -11,15 +11,17 @@ EXAMPLE = (
     "bert-keras distill --teacher runs/mine --student google/bert_uncased_L-2_H-128_A-2 --data texts.csv "
     "--eval dev.csv --output runs/small"
 )
-REQUIRED = ("teacher", "data", "output")
-OPTIONAL = tuple(name for name in names_of(("student", "eval"), DistillOptions) if name not in NOT_FOR_DISTILLATION)
+REQUIRED = ("teacher", "output")
+OPTIONAL = tuple(
+    name for name in names_of(("student", "data", "eval"), DistillOptions) if name not in NOT_FOR_DISTILLATION
+)
 
 
-def run(teacher: str, data: str, output: str, student: str = "", eval: str | None = None, **options: Any) -> None:
+def run(
+    teacher: str, output: str, student: str = "", data: str | None = None, eval: str | None = None, **options: Any
+) -> None:
     if not student and "student_layers" not in options:
         raise InputError(f"bert-keras distill needs --student or --student_layers. For example:\n  {EXAMPLE}")
-    from bert_keras.compression.distillation import Distillation
-    from bert_keras.training.run import run
+    from bert_keras.compression.distillation import distilled
 
-    run(job := Distillation(teacher, student or teacher, data, eval, options), output)
-    streams.print_lines([job.compare(job.result())])
+    streams.print_lines([distilled(teacher, student or teacher, data, eval, output, None, options)[1]])

@@ -19,7 +19,7 @@ def run(format: str, output: str, **options: Any) -> None:
     from bert_keras import api, export
     from bert_keras.checkpoints.formats import FORMATS
 
-    check_choice("format", format, ("saved_model", "tflite", "mediapipe", *FORMATS))
+    check_choice("format", format, ("saved_model", "tflite", "mediapipe", "word2vec", *FORMATS))
     for_tflite = take(options, _FOR_TFLITE)
     taken = {"tflite": _FOR_TFLITE, "mediapipe": _FOR_MEDIAPIPE}.get(format, ())
     if unused := [
@@ -32,6 +32,8 @@ def run(format: str, output: str, **options: Any) -> None:
             written = export.tflite(pipeline, output, **for_tflite)
         elif format == "mediapipe":
             written = export.mediapipe(pipeline, output, **for_tflite)
+        elif format == "word2vec":
+            written = export.word2vec(pipeline, output)
         elif format == "saved_model":
             written = export.saved_model(pipeline, output)
         else:

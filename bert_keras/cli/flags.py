@@ -22,14 +22,17 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "verbose": (bool, "Show TensorFlow's own log, and tracebacks."),
     "corpus": (list, "A text file, folder or quoted glob. It may be repeated."),
     "teacher": (str, "The fine-tuned model to learn from."),
-    "student": (str, "The model that learns. Default: the teacher, cut down by --student_layers."),
+    "student": (
+        str,
+        "The model that learns, or static for a table of token vectors. Default: the teacher, cut down by --student_layers.",
+    ),
     "config": (str, "An architecture to start from scratch, such as bert_tiny, or a JSON file of one."),
     "size": (int, "The most tokens that the vocabulary may have."),
     "steps": (int, "Updates in all."),
     "examples": (int, "How many examples of a corpus to score. Default: 1024."),
     "per_label": (bool, "Also give each label's precision, recall and F1."),
     "errors": (str, "A .csv, .xlsx or .jsonl file for the mistakes, the most confident first."),
-    "format": (str, "saved_model, tflite, mediapipe, huggingface, tf1 or kerashub."),
+    "format": (str, "saved_model, tflite, mediapipe, huggingface, tf1, kerashub or word2vec."),
     "quantize": (str, "For TFLite: none, int8 or float16."),
     "inputs": (str, "For TFLite: text or ids."),
     "fixed_length": (int, "For TFLite: static inputs and outputs, and this many tokens in a row."),
@@ -48,7 +51,7 @@ _DEFINERS: dict[type, Any] = {
     list: flags.DEFINE_multi_string,
 }
 READING = names_of(options.ReadOptions)
-TASK_SETTINGS = names_of(options.CasingOption, options.TaskOptions)
+TASK_SETTINGS = names_of(options.HubOptions, options.CasingOption, options.TaskOptions)
 
 
 def parse(arguments: Sequence[str], names: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

@@ -49,6 +49,7 @@ def _card(path: Path) -> dict[str, Any]:
     if path.suffix == ".tflite" and zipfile.is_zipfile(path):
         with reading_file(path), zipfile.ZipFile(path) as archive, archive.open(native.MANIFEST) as file:
             return model_card.describe(json.loads(file.read(2**26)))
+    path = path / "embedder" if (path / "index.json").exists() else path
     versions = sorted((one for one in path.glob("[0-9]*") if one.name.isdecimal()), key=lambda one: -int(one.name))
     for folder in (path, *(version / "assets.extra" for version in (path, *versions[:1]))):
         if native.recognizes(folder):

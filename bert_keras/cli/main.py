@@ -16,7 +16,19 @@ from typing import NoReturn
 from bert_keras.cli import flags
 from bert_keras.errors import InputError, check_choice, quote
 
-COMMANDS = ("demo", "inspect", "vocab", "pretrain", "finetune", "distill", "evaluate", "predict", "tokenize", "export")
+COMMANDS = (
+    "demo",
+    "inspect",
+    "vocab",
+    "pretrain",
+    "finetune",
+    "distill",
+    "index",
+    "evaluate",
+    "predict",
+    "tokenize",
+    "export",
+)
 
 
 def main() -> NoReturn:

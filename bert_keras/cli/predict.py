@@ -9,7 +9,17 @@ from bert_keras.settings.validation import take
 
 EXAMPLE = 'bert-keras predict --model dslim/bert-base-NER "Ada moved to Paris."'
 REQUIRED = ("model",)
-OPTIONAL = ("data", "output", "explain", "task", "batch_size", *flags.READING, *flags.TASK_SETTINGS)
+OPTIONAL = (
+    "data",
+    "output",
+    "explain",
+    "task",
+    "batch_size",
+    "reranker",
+    "exact",
+    *flags.READING,
+    *flags.TASK_SETTINGS,
+)
 TAKES_TEXTS = True
 
 

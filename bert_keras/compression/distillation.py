@@ -2,27 +2,35 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from bert_keras import tasks
+from bert_keras.checkpoints import native
 from bert_keras.checkpoints.record import Checkpoint, part_of
+from bert_keras.compression import static_vectors
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_range, listing, quote
 from bert_keras.pipelines import batching, task_selection
 from bert_keras.pipelines.finetuning import FinetuneSettings, FineTuning
 from bert_keras.pipelines.pipeline import Pipeline
-from bert_keras.settings.options import NOT_FOR_DISTILLATION, Data
+from bert_keras.settings.options import NOT_FOR_DISTILLATION, Data, ReadOptions, TaskOptions
+from bert_keras.settings.validation import names_of
+from bert_keras.system import storage
 from bert_keras.system.reporting import log, progress
 from bert_keras.tasks.contract import Arrays, Task, Tensors
 from bert_keras.tasks.distillation import Distiller
 from bert_keras.tasks.network import NetworkTrainer, TaskNetwork, network_inputs
+from bert_keras.tasks.reading import read_labelled
 from bert_keras.text import packing
 from bert_keras.text.unicode import Text
 from bert_keras.training.folder import RunFolder
-from bert_keras.training.run import Stage
+from bert_keras.training.run import Stage, run
 
 Comparison = dict[str, dict[str, float]]
+_TIMED_TEXTS = [Example({"text": "Heavy rain is expected across the north this weekend."}, "A sample")] * 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,7 +64,11 @@ class Distillation(FineTuning):
     settings_class, command = DistillSettings, "distill"
 
     def command_of(self, task: Any, model: Any, train: Data) -> dict[str, Any]:
-        return {"teacher": task, "student": model, "data": train}
+        return {
+            "teacher": task,
+            "student": static_vectors.STUDENT if isinstance(model, Checkpoint) else model,
+            "data": train,
+        }
 
     def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         self.checkpoint = _with_layers(self.checkpoint, self.settings.student_layers)
@@ -69,7 +81,10 @@ class Distillation(FineTuning):
         labelled = sum(map(taught.has_labels, examples))
         log.info("%s of the %s examples have labels to learn from.", f"{labelled:,}", f"{len(examples):,}")
         inherited = {name: value for name, value in taught.settings().items() if name not in taught.not_distilled}
-        inherited["max_length"] = max_length or min(taught.max_length, self.checkpoint.config.max_length)
+        inherited["max_length"] = min(taught.max_length, self.checkpoint.config.max_length)
+        if not self.checkpoint.config.family.has_blocks and taught.vector_output == "embedding":
+            inherited |= static_vectors.SETTINGS
+        inherited["max_length"] = max_length or inherited["max_length"]
         distiller = taught.distiller(
             taught.with_settings(inherited), self.settings.temperature, self.settings.label_weight
         )
@@ -97,6 +112,42 @@ class Distillation(FineTuning):
             if self.is_chief
             else {}
         )
+
+
+def distilled(
+    teacher: Any,
+    student: Any,
+    data: Data | None,
+    held_out: Data | None,
+    output: Any,
+    callbacks: Any,
+    options: Mapping[str, Any],
+) -> tuple[Pipeline, Comparison]:
+    """The student, and how it compares with its teacher."""
+    if student == static_vectors.STUDENT:
+        settings = {name: value for name, value in options.items() if name in ("task", *names_of(TaskOptions))}
+        reading = {name: value for name, value in options.items() if name in names_of(ReadOptions)}
+        if data is None and (unused := options.keys() - settings.keys() - reading.keys()):
+            raise InputError(f"{min(unused)} is for training, and there is no data. Pass --data, or leave it out.")
+        if data is None and output is not None:
+            storage.check_ours(Path(output).expanduser(), native.MANIFEST)
+        loaded = _load_teacher(task_selection.read_checkpoint(teacher), settings)
+        student, options = (
+            static_vectors.from_teacher(loaded, str(teacher)),
+            {"learning_rate": static_vectors.LEARNING_RATE, **options},
+        )
+        if data is None:
+            pipeline = Pipeline.trained(student, None, {"max_length": options.get("max_length")})
+            examples = (
+                read_labelled(loaded.task, held_out, typing.cast(ReadOptions, reading)) if held_out is not None else []
+            )
+            if output is not None:
+                pipeline.save(output)
+            return pipeline, _compare({"teacher": loaded, "student": pipeline}, examples, _TIMED_TEXTS)
+    if data is None:
+        raise InputError("A student learns from the teacher's answers to texts, and none are given. Pass --data.")
+    run(job := Distillation(teacher, student, data, held_out, options), output, callbacks)
+    return (trained := job.result()), job.compare(trained)
 
 
 def _load_teacher(checkpoint: Checkpoint, settings: dict[str, Any]) -> Pipeline:

@@ -3,11 +3,15 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import tempfile
+import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from bert_keras.data import class_names, indicators
 from bert_keras.data import columns as column_rules
@@ -38,6 +42,9 @@ def read(
     remembered: Mapping[str, Any] | None = None,
 ) -> Iterator[Example]:
     """The arguments are as for `Source`."""
+    if options.get("label_column") == "none":
+        columns = [column for column in columns if column.required or column.flag != "label_column"]
+        options = typing.cast(ReadOptions, {name: value for name, value in options.items() if name != "label_column"})
     source = Source("The data", columns, labelled, options, Path(), report or Report(), remembered or {})
     if isinstance(data, str | os.PathLike):
         with _seekable(Path(data).expanduser()) as path:
@@ -120,6 +127,8 @@ def _examples(records: Records, source: Source) -> Iterator[Example]:
             for column in needed:
                 if column.field not in positions:
                     raise column_rules.missing(column, keys, where)
+            if labelled:
+                _check_no_stray_score(given if isinstance(given, Mapping) else record, positions, source, where)
         if labelled is not False and not source.wants("relations"):
             relations = record.get("relations") or record.get("spo_list")
             report.notes["relations are not used by this task"] += len(relations) if isinstance(relations, list) else 0
@@ -140,6 +149,18 @@ def _examples(records: Records, source: Source) -> Iterator[Example]:
         yield Example(fields, where, getattr(given, "cells", record) if labelled is False else None)
 
 
+def _check_no_stray_score(record: Mapping[str, Any], positions: dict[str, int], source: Source, where: str) -> None:
+    """Where a score may be left out, one under an unusual name must not pass for none."""
+    if any(c.kind == "number" and c.is_target and c.field not in positions for c in source.columns):
+        for key, cell in getattr(record, "cells", record).items():
+            is_id = re.search(r"(^|[\W_]|q)(id|idx|index)\d?$|^(unnamed.*)?$", str(key).lower())
+            if not is_id and np.isscalar(cell) and column_rules.as_number(column_rules.as_text(cell)) is not None:
+                raise InputError(
+                    f"{where}: found no score, but {quote(key)} is a number. Name the scores with --label_column, by "
+                    "name or by position from 1. If the rows have none, pass --label_column none."
+                )
+
+
 def _by_position(record: Any, source: Source, where: str) -> dict[str, Any]:
     """A lone text, or a tuple such as (text, label), (text, text_pair, label) or (words, tags)."""
     columns, needed = source.columns, source.needed
@@ -155,6 +176,12 @@ def _by_position(record: Any, source: Source, where: str) -> dict[str, Any]:
         return dict(
             zip(("text", "entities") if isinstance(record[0], str | bytes) else ("words", "tags"), record, strict=True)
         )
+    if (
+        source.wants("negative")
+        and len(record) == 3
+        and column_rules.as_number(column_rules.as_text(record[2])) is None
+    ):
+        return dict(zip(("text", "text_pair", "negative"), record, strict=True))
     required = [column for column in columns if column.required]
     ends_in_label = source.labelled or not isinstance(record[-1], str | bytes)
     return {

@@ -177,7 +177,7 @@ def _guess(columns: Sequence[Column], rows: list[list[str]], positions: dict[str
     open_columns = [column for column in columns if column.field not in positions and column.flag]
     texts = [column.field for column in open_columns if column.kind == "text"]
     guessed = dict(zip(texts, prose, strict=False)) if len(prose) <= len(texts) and columns[0].field in texts else {}
-    targets = [column.field for column in open_columns if column.is_target]
+    targets = [column.field for column in open_columns if column.is_target and column.field not in guessed]
     if len(targets) == len(others) == 1:
         guessed[targets[0]] = others[0]
     return guessed | positions

@@ -59,7 +59,7 @@ def _flat(row: Row) -> Row:
     return flat
 
 
-def _to_json(value: Any) -> str:
+def to_json(value: Any) -> str:
     return json.dumps(
         value, ensure_ascii=False, default=lambda one: one.tolist() if hasattr(one, "tolist") else _text(one)
     )
@@ -73,7 +73,7 @@ def _cells(header: list[str], rows: Iterable[Row]) -> Iterator[list[Any]]:
     def cell(value: Any) -> Any:
         if value is None or (isinstance(value, int | float) and abs(value) < 1e15 and math.isfinite(value)):
             return value  # A spreadsheet would round a longer number, such as an id.
-        return _to_json(value) if isinstance(value, list | tuple | dict) else _text(value)
+        return to_json(value) if isinstance(value, list | tuple | dict) else _text(value)
 
     yield list(map(str, header))
     yield from ([cell(row.get(name)) for name in header] for row in rows)
@@ -81,7 +81,7 @@ def _cells(header: list[str], rows: Iterable[Row]) -> Iterator[list[Any]]:
 
 def _json_lines(path: Path, header: list[str], rows: Iterable[Row]) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(_to_json(row) + "\n" for row in rows)
+        file.writelines(to_json(row) + "\n" for row in rows)
 
 
 def _csv(path: Path, header: list[str], rows: Iterable[Row]) -> None:

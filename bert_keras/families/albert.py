@@ -13,7 +13,8 @@ class Albert(Bert):
     tokenizer_class = "AlbertTokenizer"
     tokenizer = {"pad": "<pad>", "unknown": "<unk>", "lowercase": True}
 
-    fixed = {"share_layers": True, "position_offset": 0, "pooler_act": "tanh"}
+    fixed = {name: value for name, value in Bert.fixed.items() if name != "embedding_size"} | {"share_layers": True}
+    required = Bert.required | {"num_hidden_groups": 1, "inner_group_num": 1}
 
     weight_prefix = "albert."
     encoder_layers = Bert.encoder_layers | {
@@ -35,6 +36,7 @@ class Albert(Bert):
         "masked_lm": "predictions",
         "sentence/dense": "sop_classifier.classifier",
     }
+    output_table = "predictions.decoder"
 
     def read_config(self, stored: Fields) -> Fields:
         return super().read_config({"embedding_size": 128} | stored)

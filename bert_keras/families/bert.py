@@ -1,8 +1,16 @@
 """BERT (Devlin et al. 2019). Every other family subclasses it, and states only what differs."""
 
+from collections.abc import Callable
 from typing import Any
 
 Fields = dict[str, Any]
+Readers = dict[str, Callable[[], Any]]  # Each reads one array.
+ROTARY_FIELDS = {
+    "local_attention": 128,
+    "global_attn_every_n_layers": 1,
+    "global_rope_theta": 160_000.0,
+    "local_rope_theta": 10_000.0,
+}
 
 
 class Bert:
@@ -10,11 +18,20 @@ class Bert:
     class_prefix = "Bert"  # As in BertForMaskedLM.
     pretraining_class = "ForPreTraining"  # The suffix of the transformers class with all pretraining heads.
     sentence_task = "next"
+    not_pretrained = ""  # Why the family cannot be pretrained here, if so.
 
     # The parts of a block.
+    has_blocks = True
     positions = "learned"  # A name in `modeling.positions.POSITIONS`.
     pre_norm = False  # Normalize before each sublayer, and not after the residual sum.
     gated = False  # Whether the feed-forward network multiplies its activations by a second projection.
+    causal = False  # Whether a token sees only those before it.
+    without_bias: tuple[str, ...] = ()  # Of "attention", "feed_forward", "norm" and "head".
+
+    # Around the blocks.
+    normalizes_embeddings = True
+    transforms_predictions = True  # Whether a dense layer, a norm and a bias come before the logits of tokens.
+    pooler_serves_all_heads = False  # Then it ends in a norm, and each token goes through it for tagging too.
     pools_last = False  # Whether the last token sums a sequence up, and not the first.
 
     # The tokenizer.
@@ -27,6 +44,11 @@ class Bert:
     config_names: dict[str, str] = {}
     # The fields of `BertConfig` that config.json has no way to state, with the one value that they have.
     fixed: Fields = {"embedding_size": None, "share_layers": False, "position_offset": 0, "pooler_act": "tanh"}
+    fixed |= ROTARY_FIELDS | {"classifier_pooling": "cls"}
+    # The fields of config.json that change the outputs and that we lack, with the one value that is supported.
+    required: Fields = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
+    required |= {"pruned_heads": {}, "quantization_config": None, "auto_map": None}
+    class_suffixes: dict[str, str] = {}  # The names of transformers' classes that are not the usual ones.
 
     # PyTorch's name for each of our layers. Those of the encoder and its blocks may follow `weight_prefix`.
     weight_prefix = "bert."
@@ -55,7 +77,25 @@ class Bert:
         "sentence/dense": "cls.seq_relationship",
     }
     task_layers = {"classifier/dense": "classifier", "span/dense": "qa_outputs"}
-    sequence_classifier_layers: dict[str, str] = {}  # Names that hold only under a sequence classifier.
+    shared_block_layers: dict[str, str] = {}  # Those of which all blocks have the same one.
+    layers_under: dict[str, dict[str, str]] = {}  # Names that hold only under one class of transformers.
+    output_table = "cls.predictions.decoder"  # It is the embedding table, unless the config unties them.
+    unused_weights = "position_ids|token_type_ids"  # A pattern for the ends of names that have no use here.
+
+    def head_layers(self, architecture: str) -> dict[str, str]:
+        return self.pretraining_layers | self.task_layers | self.layers_under.get(architecture, {})
+
+    def read_weights(self, stored: Readers) -> Readers:
+        """Gives every weight the name and shape that PyTorch's standard layers would."""
+        return stored
+
+    def write_weights(self, arrays: Fields, heads: int) -> Fields:
+        """The reverse of `read_weights`."""
+        return arrays
+
+    def unsupported(self, stored: Fields) -> Fields:
+        """The fields of config.json whose values cannot be obeyed."""
+        return {name: stored[name] for name, only in self.required.items() if stored.get(name) not in (only, None)}
 
     def read_config(self, stored: Fields) -> Fields:
         """From config.json to the fields of `BertConfig`."""
@@ -68,3 +108,7 @@ class Bert:
     def tokens_of(self, pieces: list[str]) -> list[str]:
         """The tokens in id order, from those in `vocabulary_file`."""
         return pieces
+
+    def pieces_of(self, tokens: list[str]) -> list[str]:
+        """The reverse of `tokens_of`."""
+        return tokens

@@ -37,3 +37,4 @@ class DistilBert(Bert):
         "masked_lm": "vocab_projector",
     }
     task_layers = Bert.task_layers | {"pooler/dense": "pre_classifier"}
+    output_table = "vocab_projector"

@@ -21,7 +21,10 @@ class Roberta(Bert):
         "masked_lm/norm": "lm_head.layer_norm",
         "masked_lm": "lm_head",
     }
-    sequence_classifier_layers = {"pooler/dense": "classifier.dense", "classifier/dense": "classifier.out_proj"}
+    layers_under = {
+        "ForSequenceClassification": {"pooler/dense": "classifier.dense", "classifier/dense": "classifier.out_proj"}
+    }
+    output_table = "lm_head.decoder"
 
     def read_config(self, stored: Fields) -> Fields:
         # fairseq counts positions from one past the id of the padding token.

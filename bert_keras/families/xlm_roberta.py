@@ -14,3 +14,6 @@ class XlmRoberta(Roberta):
     def tokens_of(self, pieces: list[str]) -> list[str]:
         # fairseq put its own four special tokens in the place of SentencePiece's three.
         return ["<s>", "<pad>", "</s>", "<unk>", *pieces[3:], "<mask>"]
+
+    def pieces_of(self, tokens: list[str]) -> list[str]:
+        return ["<unk>", "<s>", "</s>", *tokens[4:-1]]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 if TYPE_CHECKING:
-    from bert_keras.modeling import crf, exits, heads, pointers
+    from bert_keras.modeling import continuation, crf, exits, heads, pointers, search
 
-__getattr__, __dir__, _ = lazy_loader.attach(__name__, ["crf", "exits", "heads", "pointers"])
-__all__ = ["crf", "exits", "heads", "pointers"]
+__all__ = ["continuation", "crf", "exits", "heads", "pointers", "search"]
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, __all__)

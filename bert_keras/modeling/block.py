@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from bert_keras.config import BertConfig
 from bert_keras.modeling import parts
-from bert_keras.modeling.attention import SelfAttention
+from bert_keras.modeling.attention import Context, SelfAttention
 from bert_keras.modeling.layout import layout_of
+from bert_keras.modeling.positions import LearnedPositions
 
 
 @parts.register
@@ -21,18 +22,17 @@ class Block(parts.BuiltLayer):
         index: int,
         unpadded: bool,
         initializer: parts.Initializer | None = None,
+        positions: LearnedPositions | None = None,
         **options: Any,
     ) -> None:
         with self.building(options, config=config, index=index, unpadded=unpadded):
-            hidden, inner, initialize = (
-                config.hidden_size,
-                config.intermediate_size,
-                initializer or parts.initializer(config),
-            )
-            self.attention = SelfAttention(config, index, initialize, name="attention")
-            self.attention_norm = parts.norm(hidden, config, "attention_norm")
-            self.expand = parts.dense(hidden, 2 * inner if config.family.gated else inner, initialize, "expand")
-            self.contract = parts.dense(inner, hidden, initialize, "contract")
+            family, hidden, inner = config.family, config.hidden_size, config.intermediate_size
+            initialize, has_bias = initializer or parts.initializer(config), parts.has_bias(config, "feed_forward")
+            self.attention = SelfAttention(config, index, initialize, positions, name="attention")
+            follows_a_norm = family.pre_norm and family.normalizes_embeddings and index == 0
+            self.attention_norm = tf.identity if follows_a_norm else parts.norm(hidden, config, "attention_norm")
+            self.expand = parts.dense(hidden, inner * (1 + family.gated), initialize, "expand", use_bias=has_bias)
+            self.contract = parts.dense(inner, hidden, initialize, "contract", use_bias=has_bias)
             self.output_norm = parts.norm(hidden, config, "output_norm")
             self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
 
@@ -42,17 +42,27 @@ class Block(parts.BuiltLayer):
         padding_mask: tf.Tensor,
         picks: tf.Tensor | None = None,
         bias: tf.Tensor | None = None,
+        segment_ids: tf.Tensor | None = None,
+        wants_weights: bool = False,
         training: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """[tokens, hidden] -> the same, or only the rows of `picks`; and the attention weights."""
-        layout, pre_norm = layout_of(padding_mask, self.unpadded), self.config.family.pre_norm
-        inputs = self.attention_norm(tokens) if pre_norm else tokens
-        attended, weights = self.attention.attend(inputs, layout, picks, bias, training)
-        tokens = (tokens if picks is None else layout.pick(tokens, picks)) + self.dropout(attended, training=training)
+        layout = layout_of(padding_mask, self.unpadded)
+        context = Context(layout, picks, bias, segment_ids, wants_weights)
+        attended, weights = self.attention.attend(self.before_attention(tokens), context, training)
+        return self.after_attention(
+            tokens if picks is None else layout.pick(tokens, picks), attended, training
+        ), weights
 
-        inputs = self.output_norm(tokens) if pre_norm else (tokens := self.attention_norm(tokens))
-        tokens += self.dropout(self._feed_forward(inputs, training), training=training)
-        return tokens if pre_norm else self.output_norm(tokens), weights
+    def before_attention(self, tokens: tf.Tensor) -> tf.Tensor:
+        return self.attention_norm(tokens) if self.config.family.pre_norm else tokens
+
+    def after_attention(self, tokens: tf.Tensor, attended: tf.Tensor, training: bool) -> tf.Tensor:
+        tokens += self.dropout(attended, training=training)
+        if self.config.family.pre_norm:
+            return tokens + self.dropout(self._feed_forward(self.output_norm(tokens), training), training=training)
+        tokens = self.attention_norm(tokens)
+        return self.output_norm(tokens + self.dropout(self._feed_forward(tokens, training), training=training))
 
     def _feed_forward(self, tokens: tf.Tensor, training: bool) -> tf.Tensor:
         activation, expanded = parts.ACTIVATIONS[self.config.hidden_act], self.expand(tokens)

@@ -24,7 +24,7 @@ class Embeddings(parts.BuiltLayer):
                 self.positions = parts.table(config.max_position_embeddings, size, initialize, "positions")
             if config.type_vocab_size:
                 self.segments = parts.table(config.type_vocab_size, size, initialize, "segments")
-            self.norm = parts.norm(size, config, "norm")
+            self.norm = parts.norm(size, config, "norm") if config.family.normalizes_embeddings else tf.identity
             self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
             if config.embedding_size:
                 self.projection = parts.dense(size, config.hidden_size, initialize, "projection")
@@ -49,10 +49,14 @@ class Embeddings(parts.BuiltLayer):
         else:
             slots = layout.to_tokens(tf.range(tf.size(token_ids)))
             vectors = tf.gather(tf.reshape(token_vectors, [-1, token_vectors.shape[-1]]), slots)
+        return self.placed(vectors, layout.to_tokens(segment_ids), layout.columns(), training)
+
+    def placed(self, vectors: tf.Tensor, segment_ids: tf.Tensor, columns: tf.Tensor, training: bool) -> tf.Tensor:
+        """Tokens' own vectors [tokens, size], with their segments and columns [tokens] -> [tokens, hidden]"""
         if self.config.type_vocab_size:
-            vectors += self.segments(tf.minimum(layout.to_tokens(segment_ids), self.config.type_vocab_size - 1))
+            vectors += self.segments(tf.minimum(segment_ids, self.config.type_vocab_size - 1))
         if hasattr(self, "positions"):
-            vectors += self.positions(layout.columns() + self.config.position_offset)
+            vectors += self.positions(columns + self.config.position_offset)
         vectors = self.dropout(self.norm(vectors), training=training)
         return self.projection(vectors) if self.config.embedding_size else vectors
 

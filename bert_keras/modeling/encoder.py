@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
-from bert_keras.checkpoints import formats, kerashub
+from bert_keras.checkpoints import formats, hub, kerashub
 from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig, ConfigChanges
@@ -16,7 +16,9 @@ from bert_keras.modeling.attention import mask_to_bias
 from bert_keras.modeling.block import Block
 from bert_keras.modeling.embeddings import Embeddings
 from bert_keras.modeling.layout import layout_of
-from bert_keras.settings.options import KerasOptions
+from bert_keras.modeling.pooling import pool
+from bert_keras.modeling.positions import POSITIONS
+from bert_keras.settings.options import HubOptions, KerasOptions
 from bert_keras.settings.validation import check_names, take
 from bert_keras.system.storage import PathLike, check_format_version
 from bert_keras.text.packing import ENCODER_INPUTS
@@ -27,7 +29,7 @@ FORMAT_VERSION = 1  # Of the encoder's entry in a .keras file.
 _UNREAD_INPUTS = {"token_start", "token_end", "masked_positions"}  # Of the tokenizer and the pretraining dataset.
 
 
-class EncoderOptions(KerasOptions, ConfigChanges, total=False):
+class EncoderOptions(KerasOptions, HubOptions, ConfigChanges, total=False):
     output_hidden_states: bool
     output_attentions: bool
     unpadded: bool
@@ -76,16 +78,29 @@ def pooled_columns(config: BertConfig, padding_mask: tf.Tensor) -> tf.Tensor:
 
 @parts.register
 class Pooler(parts.BuiltLayer):
-    """[batch, length, hidden] -> [batch, hidden], from the first token, which is [CLS]."""
+    """[batch, length, hidden] -> [batch, hidden]. Without a padding mask, it reads the first token, which is [CLS]."""
 
     def __init__(self, config: BertConfig, **options: Any) -> None:
         with self.building(options, config=config):
-            self.activation = parts.ACTIVATIONS[config.pooler_act]
+            self.activation, hidden = parts.ACTIVATIONS[config.pooler_act], config.hidden_size
             # It always gets random values, since many checkpoints come without a pooler.
-            self.dense = parts.dense(config.hidden_size, config.hidden_size, parts.initializer(config), "dense")
+            self.dense = parts.dense(
+                hidden, hidden, parts.initializer(config), "dense", use_bias=parts.has_bias(config, "head")
+            )
+            self.norm = parts.norm(hidden, config, "norm") if config.family.pooler_serves_all_heads else tf.identity
 
-    def call(self, sequence: tf.Tensor) -> tf.Tensor:
-        return self.activation(self.dense(tf.gather(sequence, 0, axis=1)))
+    def call(self, sequence: tf.Tensor, padding_mask: tf.Tensor | None = None) -> tf.Tensor:
+        if padding_mask is None:
+            return self.transform(tf.gather(sequence, 0, axis=1))
+        return self.transform(
+            pool(sequence, padding_mask, "mean" if self.config.classifier_pooling == "mean" else "last")
+        )
+
+    def transform(self, vectors: tf.Tensor) -> tf.Tensor:
+        return self.norm(self.activation(self.dense(vectors)))
+
+    def compute_output_spec(self, sequence: keras.KerasTensor, *_: object, **__: object) -> keras.KerasTensor:
+        return keras.KerasTensor((sequence.shape[0], self.config.hidden_size), self.compute_dtype)
 
 
 @keras.saving.register_keras_serializable("bert_keras")
@@ -126,8 +141,11 @@ class BertEncoder(keras.Model):
         with parts.dtype_policy(options.get("dtype")):
             with keras.name_scope(name):
                 self.embeddings = Embeddings(config, unpadded, initializer, name="embeddings")
+                encoding = POSITIONS[config.family.positions]
+                shared = encoding(config) if encoding.is_shared else None
                 self.blocks = [
-                    Block(config, i, unpadded, initializer, name=f"block_{i}") for i in range(config.distinct_blocks)
+                    Block(config, i, unpadded, initializer, shared, name=f"block_{i}")
+                    for i in range(config.distinct_blocks)
                 ]
                 if config.family.pre_norm:  # No block normalizes its own output.
                     self.final_norm = parts.norm(config.hidden_size, config, "final_norm")
@@ -171,20 +189,34 @@ class BertEncoder(keras.Model):
             bias = hidden if bias is None else bias + hidden
         for index in range(depth):
             picks = positions if index == depth - 1 else None
-            tokens, attention = self.run_block(index, states[-1], padding_mask, picks, bias, **mode)
+            tokens, attention = self.run_block(index, states[-1], inputs, picks, bias, wants_weights=attentions, **mode)
             states.append(tokens)
             maps.append(attention)
 
-        if positions is None:
-            sequence = self.to_batch([states[-1], padding_mask])
-        else:
-            sequence = tf.reshape(states[-1], [*tf.unstack(tf.shape(positions)), self.config.hidden_size])
-        outputs = {"sequence_output": sequence, "pooled_output": self.pooler(sequence)}
+        if positions is not None and not depth:
+            states.append(layout_of(padding_mask, self.unpadded).pick(states[0], positions))
+        outputs = self.finish(states[-1], padding_mask, positions)
         if hidden_states:
             outputs["hidden_states"] = keras.ops.stack([self.to_batch([s, padding_mask]) for s in states], axis=1)
         if attentions:
             outputs["attentions"] = keras.ops.stack(maps, axis=1)
         return outputs
+
+    def finish(self, tokens: Any, padding_mask: Any, positions: tf.Tensor | None) -> dict[str, Any]:
+        """The two outputs, from those of the last block."""
+        if positions is not None:
+            sequence = tf.reshape(tokens, [*tf.unstack(tf.shape(positions)), self.config.hidden_size])
+            return {"sequence_output": sequence, "pooled_output": self.pooler(sequence)}
+        sequence = self.to_batch([tokens, padding_mask])
+        reads_first = self.config.classifier_pooling == "cls" and not self.config.family.pools_last
+        return {
+            "sequence_output": sequence,
+            "pooled_output": self.pooler(sequence, None if reads_first else padding_mask),
+        }
+
+    def pooled_positions(self, padding_mask: tf.Tensor) -> tf.Tensor | None:
+        """The `positions` for a head that reads `pooled_output` alone."""
+        return self.pooled_columns(padding_mask) if self.config.classifier_pooling == "cls" else None
 
     def pooled_columns(self, padding_mask: tf.Tensor) -> tf.Tensor:
         return pooled_columns(self.config, padding_mask)
@@ -194,10 +226,11 @@ class BertEncoder(keras.Model):
         return self.embeddings(inputs["token_ids"], inputs["segment_ids"], inputs["padding_mask"], **given, **mode)
 
     def run_block(
-        self, index: int, tokens: Any, padding_mask: Any, picks: Any = None, bias: Any = None, **mode: bool
+        self, index: int, tokens: Any, inputs: dict[str, Any], picks: Any = None, bias: Any = None, **mode: bool
     ) -> Any:
         block = self.blocks[index % len(self.blocks)]  # With shared layers, there is only one.
-        tokens, attention = block(tokens, padding_mask, picks, bias, **mode)
+        segment_ids = inputs["segment_ids"] if block.attention.positions.reads_segments else None
+        tokens, attention = block(tokens, inputs["padding_mask"], picks, bias, segment_ids, **mode)
         is_last = index == self.config.num_hidden_layers - 1
         return self.final_norm(tokens) if is_last and self.config.family.pre_norm else tokens, attention
 
@@ -208,7 +241,8 @@ class BertEncoder(keras.Model):
         Args:
             model: A hub name, a folder or zip in any supported format, or a KerasHub `BertBackbone`.
             **options: Those of the constructor; fields of `BertConfig` to change, such as `hidden_dropout_prob`;
-                and `add_tokens`, as given to the tokenizer. A larger `max_position_embeddings` extends the table.
+                `add_tokens`, `revision` and `subfolder`, as for the tokenizer. A larger `max_position_embeddings`
+                extends the table.
 
         Returns:
             The encoder, without the checkpoint's heads.
@@ -220,7 +254,7 @@ class BertEncoder(keras.Model):
         rest: dict[str, Any] = dict(options)
         check_names(rest, EncoderOptions)
         return cls.from_checkpoint(
-            resizing.adapt(formats.read(model), **take(rest, ConfigChanges, ["add_tokens"])), **rest
+            resizing.adapt(formats.read(hub.located(model, rest)), **take(rest, ConfigChanges, ["add_tokens"])), **rest
         )
 
     @classmethod
@@ -264,7 +298,8 @@ class BertEncoder(keras.Model):
                 layer.trainable = False
         for layer in dense_layers:
             layer.enable_lora(int(rank), alpha)
-            layer.bias.trainable = False
+            if layer.use_bias:
+                layer.bias.trainable = False
 
     def to_kerashub(self) -> keras.Model:
         """Converts a BERT for KerasHub.

@@ -39,7 +39,7 @@ class _Batch(NamedTuple):
     """The texts that are still in the encoder, and the answers of those that have left."""
 
     tokens: tf.Tensor  # [tokens, hidden]
-    padding_mask: tf.Tensor  # [texts, length]
+    rows: Tensors  # The padding mask and the segment ids, each [texts, length]
     places: tf.Tensor  # [texts], in the batch that came in
     logits: tf.Tensor  # [batch, classes]
     layers: tf.Tensor  # [batch]
@@ -52,7 +52,7 @@ class _Batch(NamedTuple):
         width = tf.reduce_max(tf.where(remains & layout.is_real, ranks, 1))
         return _Batch(
             tf.gather(self.tokens, _where(layout.to_tokens(remains & (ranks <= width)))),
-            tf.gather(tf.gather(self.padding_mask, tf.range(width), axis=1), stays),
+            {name: tf.gather(tf.gather(v, tf.range(width), axis=1), stays) for name, v in self.rows.items()},
             tf.gather(self.places, stays),
             self.logits + tf.math.unsorted_segment_sum(tf.gather(logits, gone), places, size),
             self.layers + tf.math.unsorted_segment_sum(tf.fill(tf.shape(gone), layer), places, size),
@@ -71,9 +71,9 @@ class Exits(parts.BuiltLayer):
         mask = inputs["padding_mask"]
         layout, tokens, logits = layout_of(mask, encoder.unpadded), encoder.embed(inputs), []
         for index, exit_ in enumerate(self.after_block):
-            tokens = tf.stop_gradient(encoder.run_block(index, tokens, mask)[0])
+            tokens = tf.stop_gradient(encoder.run_block(index, tokens, inputs)[0])
             logits.append(exit_.classify(tokens, layout))
-        return tf.stack([*logits, tf.stop_gradient(_last_logits(encoder, tokens, mask, head))], 1)
+        return tf.stack([*logits, tf.stop_gradient(_last_logits(encoder, tokens, inputs, head))], 1)
 
     def run(
         self,
@@ -89,17 +89,22 @@ class Exits(parts.BuiltLayer):
         """
 
         def through(index: int, batch: _Batch) -> _Batch:
-            layout = layout_of(batch.padding_mask, encoder.unpadded)
+            layout = layout_of(batch.rows["padding_mask"], encoder.unpadded)
             if index == len(self.after_block):
-                logits = _last_logits(encoder, batch.tokens, batch.padding_mask, head)
+                logits = _last_logits(encoder, batch.tokens, batch.rows, head)
                 return batch.after(index + 1, logits, batch.places >= 0, layout)
-            batch = batch._replace(tokens=encoder.run_block(index, batch.tokens, batch.padding_mask)[0])
+            batch = batch._replace(tokens=encoder.run_block(index, batch.tokens, batch.rows)[0])
             logits = self.after_block[index].classify(batch.tokens, layout)
             return batch.after(index + 1, logits, normalized_entropy(logits) <= threshold, layout)
 
         size = tf.shape(inputs["token_ids"])[0]
         nothing = tf.fill([size, self.classes], 0.0), tf.fill([size], 0)
-        batch = _Batch(encoder.embed(inputs), inputs["padding_mask"], tf.range(size), *nothing)
+        batch = _Batch(
+            encoder.embed(inputs),
+            {name: inputs[name] for name in ("padding_mask", "segment_ids")},
+            tf.range(size),
+            *nothing,
+        )
         for index in range(len(self.after_block) + 1):
             step = functools.partial(through, index)
             if not inline:
@@ -115,11 +120,11 @@ def normalized_entropy(logits: tf.Tensor) -> tf.Tensor:
 
 
 def _last_logits(
-    encoder: BertEncoder, tokens: tf.Tensor, padding_mask: tf.Tensor, head: Callable[[Tensors], tf.Tensor]
+    encoder: BertEncoder, tokens: tf.Tensor, rows: Tensors, head: Callable[[Tensors], tf.Tensor]
 ) -> tf.Tensor:
-    firsts = tf.fill([tf.shape(padding_mask)[0], 1], 0)
-    vectors, _ = encoder.run_block(encoder.config.num_hidden_layers - 1, tokens, padding_mask, firsts)
-    return head({"pooled_output": encoder.pooler(tf.expand_dims(vectors, 1))})
+    positions = encoder.pooled_positions(rows["padding_mask"])
+    vectors, _ = encoder.run_block(encoder.config.num_hidden_layers - 1, tokens, rows, positions)
+    return head({"pooled_output": encoder.finish(vectors, rows["padding_mask"], positions)["pooled_output"]})
 
 
 def _where(mask: tf.Tensor) -> tf.Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from bert_keras.config import BertConfig
@@ -43,23 +44,34 @@ class LinearHead(parts.BuiltLayer):
 
 @parts.register
 class MaskedLanguageHead(parts.BuiltLayer):
-    """A logit for every token of the vocabulary. The output matrix is the embedding table itself."""
+    """A logit for every token of the vocabulary. The output matrix is the embedding table, unless they are untied."""
 
     def __init__(self, config: BertConfig, **options: Any) -> None:
         with self.building(options, config=config):
-            size = config.embedding_size or config.hidden_size
-            self.activation = parts.ACTIVATIONS[config.hidden_act]
-            self.transform = parts.dense(config.hidden_size, size, parts.initializer(config), "transform")
-            self.norm = parts.norm(size, config, "norm")
-            self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
+            size, initialize = config.embedding_size or config.hidden_size, parts.initializer(config)
+            if config.family.transforms_predictions:
+                self.activation, has_bias = parts.ACTIVATIONS[config.hidden_act], parts.has_bias(config, "head")
+                self.transform = parts.dense(config.hidden_size, size, initialize, "transform", use_bias=has_bias)
+                self.norm = parts.norm(size, config, "norm")
+                self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
+            if not config.tie_word_embeddings:
+                self.table = parts.table(config.vocab_size, size, initialize, "table")
 
     def call(self, encoded: Tensors) -> Tensors:
         """`sequence_output` [rows, picks, hidden] and `token_table` -> [rows, picks, vocabulary]"""
         picked = encoded["sequence_output"]
-        vectors = self.norm(self.activation(self.transform(tf.reshape(picked, [-1, picked.shape[-1]]))))
-        logits = tf.matmul(vectors, encoded["token_table"], transpose_b=True)
-        logits = tf.cast(tf.nn.bias_add(logits, tf.convert_to_tensor(self.bias)), tf.float32)
-        return {"logits": tf.reshape(logits, [*tf.unstack(tf.shape(picked)[:2]), self.bias.shape[0]])}
+        table = encoded["token_table"] if self.config.tie_word_embeddings else parts.table_of(self.table)
+        vectors = tf.reshape(picked, [-1, picked.shape[-1]])
+        if self.config.family.transforms_predictions:
+            logits = self.against(self.norm(self.activation(self.transform(vectors))), table)
+            logits = tf.nn.bias_add(logits, tf.convert_to_tensor(self.bias))
+        else:
+            logits = self.against(vectors, table)
+        shape = [*tf.unstack(tf.shape(picked)[:2]), self.config.vocab_size]
+        return {"logits": tf.reshape(tf.cast(logits, tf.float32), shape)}
+
+    def against(self, vectors: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(vectors, table, transpose_b=True)
 
 
 @parts.register
@@ -75,3 +87,26 @@ class PoolingHead(parts.BuiltLayer):
         if self.layer_numbers:
             vectors = tf.reduce_mean(tf.gather(encoded["hidden_states"], self.layer_numbers, axis=1), axis=1)
         return {"embedding": pool(vectors, encoded["padding_mask"], self.pooling), "token_vectors": vectors}
+
+
+class CollectionHead(parts.BuiltLayer):
+    """A query's similarity to each document of a collection, which is that of the document's best passage."""
+
+    def __init__(
+        self, config: BertConfig, pooling: keras.Layer, passage_counts: Sequence[int], is_unit: bool, **options: Any
+    ) -> None:
+        with self.building(options | {"dtype": "float32"}, config=config, is_unit=is_unit):
+            self.pooling, self._owners = (
+                pooling,
+                np.repeat(np.arange(len(passage_counts), dtype=np.int32), passage_counts),
+            )
+            self.passages = parts.dense(
+                config.hidden_size, len(self._owners), keras.initializers.Zeros(), "passages", use_bias=False
+            )
+
+    def call(self, encoded: Tensors) -> Tensors:
+        vectors = self.pooling(encoded)["embedding"]
+        scores = self.passages(tf.math.l2_normalize(vectors, 1) if self.is_unit else vectors)
+        if (documents := int(self._owners[-1]) + 1) < len(self._owners):
+            scores = tf.transpose(tf.math.unsorted_segment_max(tf.transpose(scores), self._owners, documents))
+        return {"similarities": scores}

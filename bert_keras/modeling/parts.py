@@ -40,8 +40,9 @@ class Dense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         # Subtracting a negated row keeps Grappler from fusing the bias into the product. The fused oneDNN
         # kernel is the slower one: with it, the whole encoder takes a third longer.
-        negated_bias = tf.expand_dims(-tf.convert_to_tensor(self.bias), 0)
-        outputs = tf.matmul(inputs, tf.convert_to_tensor(self.base_kernel)) - negated_bias
+        outputs = tf.matmul(inputs, tf.convert_to_tensor(self.base_kernel))
+        if self.use_bias:
+            outputs -= tf.expand_dims(-tf.convert_to_tensor(self.bias), 0)
         if self.lora_enabled:  # Two narrow products. Through the merged kernel, its whole gradient would be computed.
             down, up = (tf.cast(factor, inputs.dtype) for factor in (self.lora_kernel_a, self.lora_kernel_b))
             outputs += tf.matmul(tf.matmul(inputs, down) * (self.lora_alpha / self.lora_rank), up)
@@ -67,7 +68,8 @@ class LayerNorm(keras.layers.LayerNormalization):
         vectors = tf.cast(inputs, tf.float32)
         centered = vectors - tf.reduce_mean(vectors, -1, keepdims=True)
         scaled = centered * tf.math.rsqrt(tf.reduce_mean(tf.square(centered), -1, keepdims=True) + self.epsilon)
-        return tf.cast(scaled * self.gamma.value + self.beta.value, self.compute_dtype)
+        scaled *= self.gamma.value
+        return tf.cast(scaled + self.beta.value if self.center else scaled, self.compute_dtype)
 
 
 def initializer(config: BertConfig) -> Initializer:
@@ -75,14 +77,18 @@ def initializer(config: BertConfig) -> Initializer:
     return lambda shape, dtype=None: keras.initializers.TruncatedNormal(stddev=config.initializer_range)(shape, dtype)
 
 
-def dense(inputs: int, outputs: int, initialize: Initializer, name: str, **options: str) -> keras.Layer:
+def has_bias(config: BertConfig, part: str) -> bool:
+    return part not in config.family.without_bias
+
+
+def dense(inputs: int, outputs: int, initialize: Initializer, name: str, **options: Any) -> keras.Layer:
     layer = Dense(outputs, kernel_initializer=initialize, name=name, **options)
     layer.build((None, inputs))
     return layer
 
 
 def norm(size: int, config: BertConfig, name: str) -> keras.Layer:
-    layer = LayerNorm(epsilon=config.layer_norm_eps, name=name)
+    layer = LayerNorm(epsilon=config.layer_norm_eps, center=has_bias(config, "norm"), name=name)
     layer.build((None, size))
     return layer
 

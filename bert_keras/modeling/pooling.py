@@ -19,6 +19,9 @@ def pool(vectors: tf.Tensor, padding_mask: tf.Tensor, pooling: str) -> tf.Tensor
         return tf.reduce_sum(vectors * is_real, axis=1) / tf.maximum(tf.reduce_sum(is_real, axis=1), 1)
     if pooling == "max":
         return tf.reduce_max(vectors - (1 - is_real) * 1e4, axis=1)
+    if pooling == "last":  # Where [CLS] ends the row.
+        columns = tf.where(tf.cast(padding_mask, tf.bool), tf.range(tf.shape(vectors)[1]), 0)
+        return pool(vectors, tf.equal(tf.range(tf.shape(vectors)[1]), tf.reduce_max(columns, 1, keepdims=True)), "mean")
     return tf.gather(vectors, 0, axis=1)
 
 

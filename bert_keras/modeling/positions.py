@@ -1,29 +1,123 @@
 """Position encodings. A family names one, and attention calls its methods."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.config import BertConfig
+from bert_keras.modeling import parts
+
+
+class Places(NamedTuple):
+    """Where the tokens stand that attend, and those that they attend to."""
+
+    queries: tf.Tensor  # [batch or 1, queries], their columns
+    keys: tf.Tensor  # [batch or 1, keys]
+    segment_ids: tf.Tensor | None = None  # [batch, keys], for an encoding that reads them
+
+    def distances(self) -> tf.Tensor:
+        """[batch or 1, 1, queries, keys]: how far each key lies behind each query."""
+        return tf.expand_dims(tf.expand_dims(self.queries, 2) - tf.expand_dims(self.keys, 1), 1)
 
 
 class LearnedPositions:
     """BERT's encoding: the embeddings add a learned vector for each position, and attention knows nothing of them.
 
-    Other encodings subclass this one. In the methods, `columns` is [batch or 1, tokens]: where each token stands.
+    Other encodings subclass this one. Vectors are [batch, heads, tokens, head_size].
     """
 
     has_table = True
+    is_shared = False  # Whether all blocks have the same weights for it.
+    reads_segments = False
 
     def __init__(self, config: BertConfig) -> None:
         self.config = config
 
     def rotate(self, vectors: tf.Tensor, columns: tf.Tensor, block: int) -> tf.Tensor:
-        """Changes queries or keys, [batch, heads, tokens, head_size], before they are multiplied."""
+        """Changes queries or keys, by their `columns` [batch or 1, tokens], before they are multiplied."""
         return vectors
 
-    def add_bias(self, scores: tf.Tensor, query_columns: tf.Tensor, key_columns: tf.Tensor, block: int) -> tf.Tensor:
-        """Changes attention scores, [batch, heads, queries, keys], before their softmax."""
-        return scores
+    def scores(self, query: tf.Tensor, key: tf.Tensor, places: Places) -> tf.Tensor:
+        """[batch, heads, queries, keys], before the softmax. The queries are scaled already."""
+        return tf.matmul(query, key, transpose_b=True)
+
+
+class NoPositions(LearnedPositions):
+    has_table = False
+
+
+class RotaryPositions(LearnedPositions):
+    has_table = False
+
+    def rotate(self, vectors: tf.Tensor, columns: tf.Tensor, block: int) -> tf.Tensor:
+        base = self.config.local_rope_theta if self.config.is_local(block) else self.config.global_rope_theta
+        return rotary(vectors, tf.expand_dims(columns, 1), base)
+
+
+class BucketedPositions(parts.BuiltLayer, LearnedPositions):
+    """T5's bias, as in MPNet: one for each head and each of 32 ranges of distance, which widen up to 128."""
+
+    is_shared = True
+    _FARTHEST = 128
+
+    def __init__(self, config: BertConfig, **options: Any) -> None:
+        with self.building({"name": "positions"} | options, config=config):
+            self.table = parts.table(32, config.num_attention_heads, parts.initializer(config), "table")
+
+    def scores(self, query: tf.Tensor, key: tf.Tensor, places: Places) -> tf.Tensor:
+        distances = np.arange(-self._FARTHEST, self._FARTHEST + 1)
+        far = 8 + (2 * np.log2(np.abs(distances).clip(8) / 8)).astype(int)
+        buckets = np.where(np.abs(distances) < 8, np.abs(distances), far.clip(max=15)) + 16 * (distances < 0)
+        index = tf.maximum(tf.minimum(places.distances(), self._FARTHEST), -self._FARTHEST) + self._FARTHEST
+        biases = tf.gather(
+            self.table(buckets.astype(np.int32)), tf.squeeze(index, 1)
+        )  # [batch or 1, queries, keys, heads]
+        return super().scores(query, key, places) + tf.transpose(biases, [0, 3, 1, 2])
+
+
+class RelativePositions(parts.BuiltLayer, LearnedPositions):
+    """Transformer-XL's, as in XLNet. A score has three terms, in each of which the query gets its own bias:
+
+    its product with the key, with a projected sinusoid of their distance, and with a vector for whether they are of
+    the same segment. The table holds the three biases, and then the two vectors.
+    """
+
+    has_table, reads_segments = False, True
+
+    def __init__(self, config: BertConfig, **options: Any) -> None:
+        with self.building({"name": "positions"} | options, config=config):
+            hidden, initialize = config.hidden_size, parts.initializer(config)
+            self.projection = parts.dense(hidden, hidden, initialize, "projection", use_bias=False)
+            self.table = parts.table(5, hidden, initialize, "table")
+
+    def scores(self, query: tf.Tensor, key: tf.Tensor, places: Places) -> tf.Tensor:
+        hidden, heads = self.config.hidden_size, self.config.num_attention_heads
+        batch, queries, keys = tf.shape(query)[0], tf.shape(query)[2], tf.shape(key)[2]
+        *biases, same, other = tf.unstack(tf.reshape(self.table(tf.range(5)), [5, 1, heads, 1, hidden // heads]))
+        for_key, for_distance, for_segment = (query + bias * (hidden // heads) ** -0.5 for bias in biases)
+
+        angles = _angles(tf.cast(tf.range(2 * keys - 1) + 1 - keys, tf.float32), hidden // 2, 10_000.0)
+        sinusoids = self.projection(tf.concat([tf.sin(angles), tf.cos(angles)], -1))
+        sinusoids = tf.transpose(tf.reshape(sinusoids, [1, -1, heads, hidden // heads]), [0, 2, 1, 3])
+        by_distance = tf.matmul(for_distance, sinusoids, transpose_b=True)  # [batch, heads, queries, 2 * keys - 1]
+        origins = tf.reshape(tf.range(batch * heads * queries) * (2 * keys - 1), [batch, heads, queries, 1])
+        by_distance = tf.gather(tf.reshape(by_distance, [-1]), origins + places.distances() + keys - 1)
+
+        own = tf.gather(
+            tf.reshape(places.segment_ids, [-1]), tf.reshape(tf.range(batch) * keys, [-1, 1]) + places.queries
+        )
+        differs = tf.not_equal(
+            tf.reshape(own, [batch, 1, queries, 1]), tf.reshape(places.segment_ids, [batch, 1, 1, keys])
+        )
+        # What every key of a query gains alike, the softmax ignores.
+        by_segment = tf.reduce_sum(for_segment * (other - same), -1, keepdims=True) * tf.cast(differs, query.dtype)
+        return super().scores(for_key, key, places) + by_distance + by_segment
+
+
+def _angles(positions: tf.Tensor, count: int, base: float) -> tf.Tensor:
+    """[...] -> [..., count], from a radian for each position down to about one for `base` of them."""
+    return tf.expand_dims(positions, -1) * (1 / np.float32(base) ** (np.arange(count, dtype=np.float32) / count))
 
 
 def rotary(vectors: tf.Tensor, columns: tf.Tensor, base: float = 10_000.0) -> tf.Tensor:
@@ -31,12 +125,16 @@ def rotary(vectors: tf.Tensor, columns: tf.Tensor, base: float = 10_000.0) -> tf
 
     The product of two such vectors then depends on their distance alone. `columns` broadcasts to `vectors[..., 0]`.
     """
-    half = vectors.shape[-1] // 2
-    frequencies = (1 / np.float32(base) ** (np.arange(half, dtype=np.float32) / half)).astype(np.float32)
-    angles = tf.expand_dims(tf.cast(columns, tf.float32), -1) * frequencies
+    angles = _angles(tf.cast(columns, tf.float32), vectors.shape[-1] // 2, base)
     cosines, sines = tf.cast(tf.cos(angles), vectors.dtype), tf.cast(tf.sin(angles), vectors.dtype)
     first, second = tf.split(vectors, 2, axis=-1)
     return tf.concat([first * cosines - second * sines, second * cosines + first * sines], -1)
 
 
-POSITIONS = {"learned": LearnedPositions}
+POSITIONS: dict[str, type[LearnedPositions]] = {
+    "learned": LearnedPositions,
+    "none": NoPositions,
+    "rotary": RotaryPositions,
+    "buckets": BucketedPositions,
+    "relative": RelativePositions,
+}

@@ -50,7 +50,12 @@ def _with_tokens(checkpoint: Checkpoint, tokens: Sequence[str]) -> Checkpoint:
     def grown(read: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
         return lambda: np.concatenate([(rows := read())[: len(old.tokens)], [rows[ids].mean(0) for ids in pieces]])
 
-    by_token = ("embeddings/tokens/embeddings", "masked_lm/bias")
+    by_token = (
+        "embeddings/tokens/embeddings",
+        "masked_lm/bias",
+        "masked_lm/table/embeddings",
+        "generator/predictions/bias",
+    )
     weights = {name: grown(read) if name in by_token else read for name, read in checkpoint.weights.items()}
     config = dataclasses.replace(checkpoint.config, vocab_size=len(vocabulary.tokens))
     return dataclasses.replace(checkpoint, config=config, vocabulary=vocabulary, weights=weights)

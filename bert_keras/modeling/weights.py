@@ -69,8 +69,11 @@ def check_sizes(checkpoint: Checkpoint) -> None:
     """Compares the config with a few weights before a model of its size is allocated."""
     config = checkpoint.config
     last_block = f"blocks/{config.distinct_blocks - 1}"
-    _read(checkpoint, f"{last_block}/contract/kernel", (config.intermediate_size, config.hidden_size))
     width = config.embedding_size or config.hidden_size
+    if config.family.has_blocks:
+        _read(checkpoint, f"{last_block}/contract/kernel", (config.intermediate_size, config.hidden_size))
+    else:
+        _read(checkpoint, "embeddings/tokens/embeddings", (config.vocab_size, width))
     if POSITIONS[config.family.positions].has_table:
         _read(checkpoint, "embeddings/positions/embeddings", (config.max_position_embeddings, width))
     if config.type_vocab_size:
@@ -84,6 +87,11 @@ def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarr
             "Check that the weights are whole, and that the config came with them."
         )
     array = checkpoint.weights[name]()
+    if array.dtype.itemsize == 1 or array.dtype.kind in "iu":
+        raise InputError(
+            f"{checkpoint.source}: the weight {quote(name)} is quantized, to {array.dtype}. Use the model in floating "
+            "point, and quantize it when you export."
+        )
     if array.shape != shape:
         raise InputError(
             f"{checkpoint.source}: the weight {quote(name)} has the shape {array.shape}, but the config calls "

@@ -28,7 +28,9 @@ class Explainer:
         features, splits = self._pipeline.in_graph(self._pipeline.features_and_tokens, [example])
         vocabulary, ids = self._pipeline.vocabulary, features["token_ids"].numpy()
         is_separator = ids == vocabulary.ids[vocabulary.separator]
-        is_text = features["padding_mask"].numpy().astype(bool) & ~is_separator & (np.arange(ids.shape[1]) > 0)
+        is_text = (
+            features["padding_mask"].numpy().astype(bool) & ~is_separator & (ids != vocabulary.ids[vocabulary.start])
+        )
         table = parts.table_of(self._network.encoder.embeddings.tokens)
         start = tf.gather(table, np.where(is_text, vocabulary.ids[vocabulary.mask], ids))
         line = features, start, tf.gather(table, ids) - start

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_keras import tasks
+from bert_keras.checkpoints import hub
 from bert_keras.config import BertConfig
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
@@ -68,7 +69,8 @@ class FineTuning(Job):
         settings, rest = self.settings_class.from_recipe("finetune", options)
         super().__init__(settings)
         self.reading: ReadOptions = take(rest, ReadOptions)
-        self.checkpoint = settings.resize(task_selection.read_checkpoint(model, rest.pop("lowercase", None)))
+        located = hub.located(model, rest) if self.command == "finetune" else model
+        self.checkpoint = settings.resize(task_selection.read_checkpoint(located, rest.pop("lowercase", None)))
         if held_out is not None and settings.eval_share:
             raise InputError("Both --eval and --eval_share are given. Pass one or the other.")
         if (settings.patience or settings.calibrate) and held_out is None and not settings.eval_share:
@@ -85,6 +87,13 @@ class FineTuning(Job):
         if settings.calibrate and not self.task.calibrates:
             raise InputError(f"The task {self.task.name} has no scores to calibrate. Leave out calibrate.")
         self.held_out = self.held_out if held_out is None else self.read_held_out(held_out)
+        if labelled := list(filter(self.task.has_labels, self.held_out)):
+            self.task = self.task.scored_on(labelled)
+        if self.task.compares_instances and (settings.accumulation_steps > 1 or settings.batch_size < 2):
+            raise InputError(
+                "This data is learned against the rest of each batch, which takes a batch_size of 2 or more, in one "
+                "piece. Leave out accumulation_steps."
+            )
         self.summary = summary.summarize(self.task, self.examples, self.report, self.held_out)
         summary.log_summary(self.summary)
 

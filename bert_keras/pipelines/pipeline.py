@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import tensorflow as tf
 
 from bert_keras import tasks
-from bert_keras.checkpoints import native
+from bert_keras.checkpoints import hub, native
 from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, Weights, part_of
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.data.source import Report
@@ -85,7 +85,9 @@ class Pipeline(predictor.Predictor):
             model = bk.Pipeline.create("classification", TINY, labels=["bad", "good"])
         """
         rest = dict(settings)
-        checkpoint = resizing.adapt(task_selection.read_checkpoint(model, lowercase), **take(rest, ResizeOptions))
+        checkpoint = resizing.adapt(
+            task_selection.read_checkpoint(hub.located(model, rest), lowercase), **take(rest, ResizeOptions)
+        )
         return cls.from_checkpoint(checkpoint, task_selection.for_training(task, checkpoint, rest))
 
     @classmethod
@@ -145,7 +147,7 @@ class Pipeline(predictor.Predictor):
         return finish(self.task.decode((network or self.head_outputs)(features), features), features)
 
     def head_outputs(self, features: Tensors) -> Tensors:
-        is_short = self.task.max_tokens <= _SHORT_ROW or self.network.exits is not None
+        is_short = self.task.max_tokens <= _SHORT_ROW or self.network.exits is not None or self.task.generates
         return self.network.run(features) if is_short else self._run_in_parts(features)
 
     def _run_in_parts(self, features: Tensors) -> Tensors:

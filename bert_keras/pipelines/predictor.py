@@ -3,16 +3,17 @@
 import abc
 import contextlib
 import math
+import os
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, Unpack, overload
 
 import numpy as np
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.data import writers
+from bert_keras.data import beir, documents, writers
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
 from bert_keras.errors import InputError, check_range
@@ -21,6 +22,7 @@ from bert_keras.settings.options import Data, PredictOptions, ReadOptions
 from bert_keras.settings.validation import check_names
 from bert_keras.system.reporting import log, progress
 from bert_keras.system.storage import PathLike
+from bert_keras.tasks import ranking
 from bert_keras.tasks.contract import Arrays, Predict, Prediction, Task
 from bert_keras.tasks.reading import read_labelled, stream_examples
 from bert_keras.tasks.review import Review
@@ -111,6 +113,43 @@ class Predictor(abc.ABC):
         log.info("The %s answers are in %s.", f"{count:,}", path)
         return path
 
+    def embed(self, texts: str | Iterable[str], kind: str | None = None, batch_size: int | None = None) -> np.ndarray:
+        """An embedding model's vectors.
+
+        Args:
+            texts: Any number of texts, or one.
+            kind: "query" or "document", which puts the model's prompt for that kind before each text.
+            batch_size: As for `stream`.
+
+        Returns:
+            A float32 array [texts, size], or [size] for one string.
+
+        Example:
+            vectors = bk.load(TINY).embed(["Where is my parcel?", "It has not come."], kind="query")
+        """
+        task: Any = self.task
+        if task.vector_output != "embedding":
+            raise InputError(f'This model is for {task.name}, and gives no vectors. Load it with task="embedding".')
+        if isinstance(texts, str):
+            return self.embed([texts], kind, batch_size)[0]
+        if isinstance(texts, os.PathLike | Mapping) or hasattr(texts, "columns"):
+            raise InputError(
+                f"embed got a {type(texts).__name__}, and takes strings. For a file or a table, use predict."
+            )
+        check_range("batch_size", 1 if batch_size is None else batch_size, 1)
+        vectors, truncated = [], 0
+        with progress(
+            "Embedding", total=len(texts) if isinstance(texts, Sized) else None, unit=" texts", leave=False
+        ) as bar:
+            for _, answer in in_order(
+                task, self.answer, (task.as_input(text, kind) for text in texts), bar, batch_size
+            ):
+                vectors.append(answer["embedding"])
+                truncated += bool(answer["truncated"])
+        if truncated:
+            log.warning("%s texts were truncated.", f"{truncated:,}")
+        return np.array(vectors, np.float32) if vectors else self.embed([""], kind)[:0]
+
     def explainer(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
         raise InputError("An export cannot explain its answers, which takes gradients. Pass the model folder.")
 
@@ -139,7 +178,7 @@ class Predictor(abc.ABC):
         """Scores the model on labelled data.
 
         Args:
-            data: A file's path, a list of dicts or a DataFrame.
+            data: A file's path, a list of dicts or a DataFrame. For an embedder, also a folder in BEIR's layout.
             per_label: Also give each label's scores, named as in "f1/good".
             batch_size: As for `stream`.
             errors: A .csv, .xlsx or .jsonl file for the mistakes, the most confident first.
@@ -155,7 +194,13 @@ class Predictor(abc.ABC):
         task, path = self.task, None if errors is None else writers.check_target(errors, data)
         if path and (type(task).judge, type(task).verdicts) == (Task.judge, Task.verdicts):
             raise InputError(f"The task {task.name} has no method `judge`, so it cannot list its errors. Write one.")
-        scores = self.score(read_labelled(task, data, options), batch_size, review := Review(math.inf if path else 0))
+        examples = () if beir.recognizes(data) else read_labelled(task, data, options)
+        task = task.scored_on(examples) if examples else task
+        if path and (not examples or task.main_metric == "ndcg_at_10"):
+            raise InputError("A search has no list of errors. Leave it out, and look at the hits of an index.")
+        if not examples:
+            return self.score_retrieval(Path(str(data)).expanduser(), batch_size, options)
+        scores = self.score(examples, batch_size, review := Review(math.inf if path else 0))
         interval = review.interval(task.main_score, scores.get(task.main_metric, math.nan))
         scores |= zip((f"{task.main_metric}_low", f"{task.main_metric}_high"), interval, strict=False)
         if path:
@@ -165,6 +210,24 @@ class Predictor(abc.ABC):
         return {
             name: s for name, s in scores.items() if not isinstance(s, np.ndarray) and (per_label or "/" not in name)
         }
+
+    def score_retrieval(self, folder: Path, batch_size: int | None, options: ReadOptions) -> dict[str, float]:
+        """As the published scores are had: one vector for each document, of its title and as much text as fits."""
+        (queries, judgments), ids = beir.judged_queries(folder, options), []
+        if self.task.forms()["serving_default"] == ("query",):  # A search has its documents already.
+            answers = self.predict(queries, batch_size=batch_size or len(queries))
+            return ranking.scores(
+                [{hit["id"]: hit["score"] for hit in answer["hits"]} for answer in answers], judgments
+            )
+
+        def texts() -> Iterator[str]:
+            for document in documents.read(folder / beir.CORPUS, options):
+                ids.append(document.id or str(len(ids) + 1))
+                yield document.whole_text
+
+        vectors = self.embed(queries, "query", batch_size), self.embed(texts(), "document", batch_size)
+        queries_and_documents = [ranking.comparable(side, self.task.settings()["similarity"]) for side in vectors]
+        return ranking.scores(ranking.runs(queries_and_documents[0], queries_and_documents[1], ids), judgments)
 
     def score(
         self, examples: Sequence[Example], batch_size: int | None = None, review: Review | None = None

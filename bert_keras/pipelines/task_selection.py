@@ -18,13 +18,34 @@ from bert_keras.tasks.contract import Task
 
 def read_checkpoint(model: Any, lowercase: bool | None = None) -> Checkpoint:
     """Another library's checkpoint names no task of ours, so each task is asked whether the head is its own."""
+    if isinstance(model, Checkpoint):
+        return model
     if isinstance(model, str | os.PathLike) and Path(model).suffix == ".keras" and Path(model).is_file():
         return _read_keras_file(Path(model), lowercase)
     checkpoint = formats.read(model, lowercase)
+    if checkpoint.task and _was_retrained(checkpoint):
+        checkpoint = dataclasses.replace(checkpoint, task=None, settings={})
     for task in () if checkpoint.task else tasks.TASKS.values():
         if (settings := task.settings_for(checkpoint.head)) is not None:
             return dataclasses.replace(checkpoint, task=task.name, settings=settings)
     return checkpoint
+
+
+def _was_retrained(checkpoint: Checkpoint) -> bool:
+    """transformers keeps our key in config.json when it trains an export further, even for other labels."""
+    head, known = checkpoint.head, tasks.TASKS.get(checkpoint.task or "")
+    if all(task.settings_for(head) is None for task in tasks.TASKS.values()):
+        return False
+    if not known:
+        return bool(head.labels) and tuple(checkpoint.settings.get("labels", head.labels)) != head.labels
+    ours = known.with_settings(checkpoint.settings).describe_head()
+    if not ours.architecture:
+        return known.settings_for(head) is None or head.architecture == "SentenceTransformer"
+    return (
+        ours.architecture != head.architecture
+        or head.problem_type not in (None, ours.problem_type)
+        or ours.labels not in ((), head.labels)
+    )
 
 
 def _read_keras_file(path: Path, lowercase: bool | None) -> Checkpoint:

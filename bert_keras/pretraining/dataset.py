@@ -36,6 +36,7 @@ class ExampleSettings:
     whole_words: bool = False
     sentence_task: str = "next"
     objective: str = "masked"
+    dictionary: str | None = None
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -45,9 +46,17 @@ class ExampleSettings:
 
     @classmethod
     def for_model(cls, vocabulary: Vocabulary, longest: int, given: Mapping[str, Any]) -> "ExampleSettings":
-        """The sentence task that is not `given` is the one of the tokenizer's family."""
+        """The sentence task that is not `given` is the objective's own, or that of the tokenizer's family."""
         check_names(given, cls)
-        defaults = {"max_length": min(cls.max_length, longest), "sentence_task": vocabulary.family.sentence_task}
+        own = objectives.choose(given.get("objective", cls.objective))[0].sentence_task
+        defaults: dict[str, Any] = {
+            "max_length": min(cls.max_length, longest),
+            "sentence_task": own or vocabulary.family.sentence_task,
+        }
+        if given.get("dictionary"):
+            if given.get("whole_words") is False:
+                raise InputError("A dictionary is for masking whole words, which is turned off. Leave one out.")
+            given = {**given, "dictionary": os.fspath(given["dictionary"]), "whole_words": True}
         return cls(**{**defaults, **given})
 
 
@@ -89,7 +98,7 @@ class Batches:
             draws[:, row] = random.random((Masker.DRAWS, shape[1]))
 
         begins_word = (stream & shards.BEGINS_WORD) > 0 if self._settings.whole_words else None
-        drawn = Rows(shards.ids_of(stream), begins_word, labels, draws, self._masker)
+        drawn = Rows(shards.ids_of(stream), padding_mask, begins_word, labels, draws, self._masker)
         inputs, targets = {"token_ids": drawn.token_ids, "segment_ids": segment_ids, "padding_mask": padding_mask}, {}
         for own_inputs, own_targets in (objective.featurize(drawn) for objective in self._objectives):
             inputs |= own_inputs
@@ -123,6 +132,10 @@ class Examples:
         self, corpus: Corpus, tokenizer: Tokenizer, settings: ExampleSettings, held_out: float, **reading: Any
     ) -> None:
         self._vocabulary, self._records = tokenizer.vocabulary, None
+        if self._vocabulary.row_layout != "start_first":
+            raise InputError(
+                f"This tokenizer is of a family that is not pretrained here: {self._vocabulary.family.not_pretrained}."
+            )
         corpus = corpus if isinstance(corpus, str | os.PathLike) else corpus_files.listed(corpus)
         files = [] if isinstance(corpus, list) and corpus_files.are_texts(corpus) else corpus_files.find_files(corpus)
         self.train: Any
@@ -144,7 +157,7 @@ class Examples:
                 len(self._records) - first,
             )
         else:
-            prepared = prepare(corpus, tokenizer, settings.whole_words, **reading)
+            prepared = prepare(corpus, tokenizer, settings.whole_words, dictionary=settings.dictionary, **reading)
             (self.train, self.held_out), self.name, self.length = prepared.split(held_out), prepared.folder.name, 0
             if held_out:
                 log.info("Holding out %d documents.", self.held_out.documents if self.held_out else 0)

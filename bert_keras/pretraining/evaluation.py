@@ -48,7 +48,8 @@ class PretrainingEvaluator:
     """What `load(..., task="pretraining")` gives. It evaluates, and nothing else."""
 
     def __init__(self, checkpoint: Checkpoint, settings: dict[str, Any]) -> None:
-        if not checkpoint.has("masked_lm"):
+        settings = {"objective": "replaced" if checkpoint.has("generator") else "masked"} | settings
+        if not checkpoint.has("generator" if settings["objective"] == "replaced" else "masked_lm"):
             raise InputError(
                 f"{checkpoint.source} has no masked-language head to evaluate. Choose a pretrained checkpoint."
             )

@@ -8,24 +8,28 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
-from bert_keras.checkpoints import formats, native
+from bert_keras.checkpoints import formats, hub, native
 from bert_keras.checkpoints.record import Checkpoint, Weights
-from bert_keras.config import ConfigChanges
-from bert_keras.errors import check_instance
+from bert_keras.config import BertConfig, ConfigChanges
+from bert_keras.errors import InputError, check_instance
 from bert_keras.modeling import layer_state, parts, resizing, weights
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.pretraining import objectives
-from bert_keras.settings.options import KerasOptions
+from bert_keras.settings.options import HubOptions, KerasOptions
 from bert_keras.settings.validation import check_names, take
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training.losses import Compared
 from bert_keras.training.step import ModelWithLoss, Tensors
 
 
-class PretrainerOptions(KerasOptions, ConfigChanges, total=False):
+class PretrainerOptions(KerasOptions, HubOptions, ConfigChanges, total=False):
     add_tokens: Sequence[str]
+
+
+def check_pretrainable(config: BertConfig) -> None:
+    if reason := config.family.not_pretrained:
+        raise InputError(f"{reason}. Fine-tune it as it is, or pretrain a family such as BERT.")
 
 
 @keras.saving.register_keras_serializable("bert_keras")
@@ -38,7 +42,7 @@ class BertPretrainer(ModelWithLoss):
 
     Args:
         encoder: The encoder to train. The heads are new.
-        objective: What is predicted of the tokens. It must be the dataset's.
+        objective: "masked", or "replaced" for ELECTRA's, which has other inputs and outputs. It must be the dataset's.
         **options: Keras's `name`, `trainable` and `dtype`.
 
     Example:
@@ -47,18 +51,23 @@ class BertPretrainer(ModelWithLoss):
 
     def __init__(self, encoder: BertEncoder, *, objective: str = "masked", **options: Unpack[KerasOptions]) -> None:
         check_instance("The encoder", encoder, BertEncoder, "For a name or a path, use BertPretrainer.from_pretrained.")
+        check_pretrainable(encoder.config)
         chosen = objectives.choose(objective)
         weight_keys = {name: key for one in chosen for name, key in one.measures.items()}
         with parts.dtype_policy(options.get("dtype") or encoder.dtype_policy):
             super().__init__(weight_keys, {one.output: next(iter(one.measures)) for one in chosen}, **options)
             self.encoder, self.objective, self.objectives = encoder, objective, chosen
+            self._head_names: tuple[str, ...] = ()
             for one in chosen:
-                setattr(self, one.head_name, one.head(encoder.config))
+                for name, layer in ({one.head_name: one.head(encoder.config)} | one.helpers(encoder.config)).items():
+                    setattr(self, name, layer)
+                    self._head_names += (name,)
         self.built = True
         if not options.get("trainable", True):
             self.trainable = False  # Passes it on to the layers.
 
     def call(self, inputs: Tensors, training: bool = False) -> Tensors:
+        inputs, outputs = self.objectives[0].corrupt(self, inputs, training)
         # Where only [CLS] and the masked tokens are read, the last block computes nothing else.
         picks = self.objectives[0].positions(inputs)
         encoded = self.encoder.encode(
@@ -67,12 +76,12 @@ class BertPretrainer(ModelWithLoss):
         if picks is not None:
             encoded["sequence_output"] = encoded["sequence_output"][:, 1:]
         encoded["token_table"] = parts.table_of(self.encoder.embeddings.tokens)
-        return {one.output: getattr(self, one.head_name)(encoded)["logits"] for one in self.objectives}
+        return outputs | {one.output: getattr(self, one.head_name)(encoded)["logits"] for one in self.objectives}
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         outputs = self(inputs, training=training)
         measures = {name: values for one in self.objectives for name, values in one.measure(outputs, targets).items()}
-        compared = {one.output: Compared(targets[one.target], outputs[one.output]) for one in self.objectives}
+        compared = {one.output: one.compare(outputs, targets) for one in self.objectives}
         return self.users.apply(measures, lambda: compared, targets, training)
 
     @classmethod
@@ -93,18 +102,18 @@ class BertPretrainer(ModelWithLoss):
             model = bk.BertPretrainer.from_pretrained(TINY)
         """
         check_names(rest := dict(options), PretrainerOptions)
-        checkpoint = resizing.adapt(formats.read(model), **take(rest, ConfigChanges, ["add_tokens"]))
+        checkpoint = resizing.adapt(formats.read(hub.located(model, rest)), **take(rest, ConfigChanges, ["add_tokens"]))
         return cls.from_checkpoint(checkpoint, objective=objective, **rest)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> "BertPretrainer":
         pretrainer = cls(BertEncoder.from_checkpoint(checkpoint, dtype=options.get("dtype")), **options)
-        for one in pretrainer.objectives:
-            weights.load_head(getattr(pretrainer, one.head_name), one.head_name, checkpoint)
+        for name in pretrainer._head_names:
+            weights.load_head(getattr(pretrainer, name), name, checkpoint)
         return pretrainer
 
     def named_weights(self) -> Weights:
-        heads = {one.head_name: getattr(self, one.head_name) for one in self.objectives}
+        heads = {name: getattr(self, name) for name in self._head_names}
         return weights.dump(self.encoder.stored_layers() | heads)
 
     def save_pretrained(self, folder: PathLike, tokenizer: Tokenizer) -> None:

@@ -38,7 +38,7 @@ class Monitor:
         rows = [["text", "answer", "guesses"]]
         for row, pick in np.argwhere(self._targets["masked_weights"][:, ::5]) * [1, 5]:
             position = self._inputs["masked_positions"][row, pick]
-            words = [self._names[i] for i in self._inputs["token_ids"][row]]
+            words = [self._names[i] for i in self._inputs.get("masked_token_ids", self._inputs["token_ids"])[row]]
             words[position] = f"«{words[position]}»"
             guesses = ", ".join(self._names[i] for i in np.argsort(-logits[row, pick])[:3])
             around = " ".join(words[max(position - _CONTEXT, 0) : position + _CONTEXT + 1])

@@ -3,11 +3,9 @@
 import hashlib
 import heapq
 import json
-import logging
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ from bert_keras.data import corpus as corpus_files
 from bert_keras.errors import InputError
 from bert_keras.pretraining import shards
 from bert_keras.pretraining.shards import BEGINS_DOCUMENT, BEGINS_SENTENCE, BEGINS_WORD, PreparedCorpus
+from bert_keras.pretraining.whole_words import WholeWords
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 from bert_keras.text.tokenizer import Tokenizer
@@ -26,15 +25,22 @@ _HELD_OUT_CANDIDATES = 1000
 
 
 def prepare(
-    corpus: Any, tokenizer: Tokenizer, whole_words: bool = False, layout: str = "auto", encoding: str | None = None
+    corpus: Any,
+    tokenizer: Tokenizer,
+    whole_words: bool = False,
+    layout: str = "auto",
+    encoding: str | None = None,
+    dictionary: str | None = None,
 ) -> PreparedCorpus:
     if not isinstance(corpus, str | os.PathLike) and corpus_files.are_texts(corpus := corpus_files.listed(corpus)):
         with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:  # A document a record, as in a user's file.
             file.writelines(json.dumps({"text": text}) + "\n" for text in corpus)
             file.flush()
-            return prepare(file.name, tokenizer, whole_words)
+            return prepare(file.name, tokenizer, whole_words, dictionary=dictionary)
     files = corpus_files.find_files(corpus)
-    folder = cache_folder() / "corpora" / fingerprint(files, tokenizer, [whole_words, layout, encoding])
+    words = WholeWords(dictionary, tokenizer.vocabulary) if whole_words else None
+    terms = [sorted(words.terms)] if words and words.terms else []
+    folder = cache_folder() / "corpora" / fingerprint(files, tokenizer, [*terms, whole_words, layout, encoding])
     if (folder / shards.MANIFEST).exists():
         log.info("Reusing the prepared corpus in %s.", folder)
     else:
@@ -42,7 +48,7 @@ def prepare(
         try:
             with storage.staged(folder) as aside:
                 aside.mkdir()
-                _write(sentences, tokenizer, whole_words, aside)
+                _write(sentences, tokenizer, words, aside)
         except InputError:
             if not (folder / shards.MANIFEST).exists():  # If it exists, another worker has written it.
                 raise
@@ -78,7 +84,7 @@ def fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any],
     return digest.hexdigest()[:24]
 
 
-def _write(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool, folder: Path) -> None:
+def _write(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, words: WholeWords | None, folder: Path) -> None:
     counts = dict.fromkeys(("documents", "sentences", "tokens", "unknown"), 0)
     unknown_id = tokenizer.vocabulary.ids[tokenizer.vocabulary.unknown]
     # The documents with the highest hashes are held out. Copies of a document have its hash, so they stay together.
@@ -91,7 +97,7 @@ def _write(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_wo
             push(candidates, (int.from_bytes(digest.digest()[:6]), counts["documents"] - 1))
 
     with (folder / shards.DOCUMENTS).open("wb") as index:
-        for stream in _streams(sentences, tokenizer, whole_words):
+        for stream in _streams(sentences, tokenizer, words):
             starts = np.flatnonzero(stream & BEGINS_DOCUMENT)
             continued, *documents = np.split(stream, starts)
             digest.update(continued.tobytes())
@@ -110,7 +116,9 @@ def _write(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_wo
     storage.write_json(folder / shards.MANIFEST, manifest)
 
 
-def _streams(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_words: bool) -> Iterator[np.ndarray]:
+def _streams(
+    sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, words: WholeWords | None
+) -> Iterator[np.ndarray]:
     """Token ids with their flags, a batch of sentences at a time."""
     # Byte-level BPE spells a word with the space before it, which splitting into sentences took away.
     space = " " * (tokenizer.vocabulary.algorithm == "byte_bpe")
@@ -118,10 +126,7 @@ def _streams(sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, whole_
     for texts, documents in _batches(sentences, space):
         tokens = tokenizer.split_strings(texts)
         stream = tokens.ids.astype(shards.TOKEN)
-        begins_word = tokens.begins_word
-        if tokenizer.vocabulary.algorithm == "wordpiece" and whole_words:
-            begins_word &= ~_inside_chinese_words(texts, tokens.starts, tokens.firsts, tokens.counts)
-        stream[begins_word] |= BEGINS_WORD
+        stream[words.beginnings(texts, tokens) if words else tokens.begins_word] |= BEGINS_WORD
         firsts, documents = tokens.firsts[tokens.counts > 0], documents[tokens.counts > 0]
         stream[firsts] |= BEGINS_SENTENCE
         stream[firsts[np.diff(documents, prepend=last_document) > 0]] |= BEGINS_DOCUMENT
@@ -140,27 +145,3 @@ def _batches(sentences: Iterable[tuple[str, bool]], space: str) -> Iterator[tupl
             texts, documents, size = [], [], 0
     if texts:
         yield texts, np.array(documents)
-
-
-def _inside_chinese_words(
-    texts: Sequence[str], starts: np.ndarray, firsts: np.ndarray, counts: np.ndarray
-) -> np.ndarray:
-    """The tokens that continue a word such as 语言. Their ids stay what they are: 言, never ##言."""
-    is_inside = np.zeros(len(starts), bool)
-    for text, first, count in zip(texts, firsts, counts, strict=True):
-        if re.search("[\u3400-\u9fff]{2}", text):
-            word_starts = [start for _, start, _ in _segmenter()(text)]
-            is_inside[first : first + count] = ~np.isin(starts[first : first + count], word_starts)
-    return is_inside
-
-
-def _segmenter() -> Callable[[str], Iterable[tuple[str, int, int]]]:
-    try:
-        import jieba
-    except ImportError:
-        raise InputError(
-            "Whole-word masking of Chinese needs a word segmenter, and jieba is not installed. "
-            "Run `pip install jieba`, or install bert-keras with its [chinese] extra."
-        ) from None
-    jieba.setLogLevel(logging.WARNING)
-    return jieba.tokenize

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from bert_keras import official_configs
-from bert_keras.checkpoints import formats, native
+from bert_keras.checkpoints import formats, hub, native
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, check_range, listing
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.pretraining import evaluation
 from bert_keras.pretraining.dataset import HELD_OUT_SHARE, Examples, ExampleSettings
-from bert_keras.pretraining.model import BertPretrainer
+from bert_keras.pretraining.model import BertPretrainer, check_pretrainable
 from bert_keras.pretraining.monitor import Monitor
 from bert_keras.settings.options import Corpus, CorpusOptions, PretrainOptions
 from bert_keras.settings.validation import check_names, take
@@ -55,7 +55,10 @@ class Pretraining(Job):
         settings, rest = PretrainSettings.from_recipe("pretrain", {**options, "steps": steps})
         super().__init__(settings)
         self.call = {"corpus": corpus, "model": model, "config": config, "steps": steps, **options}
-        start = _starting_point(model, config, rest.pop("vocab", None), rest.pop("lowercase", None))
+        start = _starting_point(
+            model and hub.located(model, rest), config, rest.pop("vocab", None), rest.pop("lowercase", None)
+        )
+        check_pretrainable(start.config)
         if not start.weights and (settings.lora_rank or settings.freeze_layers is not None):
             raise InputError("lora_rank and freeze_layers keep trained weights. Leave them out, or pass --model.")
         self.start = start = settings.resize(start)
@@ -95,7 +98,7 @@ class Pretraining(Job):
             "corpus or vocabulary": source.name,
             "starting weights' checksum": start.checksum(),
         }
-        return dataclasses.asdict(examples) | start.config.to_dict() | sources
+        return dataclasses.asdict(examples) | {"dictionary": None} | start.config.to_dict() | sources
 
     def stages(self, folder: RunFolder) -> Iterator[Stage]:
         fixed, vocabulary = self.fixed, self.start.vocabulary
@@ -139,6 +142,7 @@ def _starting_point(model: Any, config: Any, vocab: str | None, lowercase: bool 
     else:
         shape = _read_config(Path(config)) if Path(config).suffix == ".json" else BertConfig.from_name(config)
     if vocab is None:
+        check_pretrainable(shape)
         vocab = official_configs.vocabulary_of_size(shape.vocab_size)
         if vocab is None:
             raise InputError(f"{config} has no published vocabulary. Pass --vocab; `bert-keras vocab` learns one.")

@@ -17,6 +17,11 @@ class CasingOption(TypedDict, total=False):
     lowercase: Annotated[bool, "Lower-case text and strip accents, or with --nolowercase keep both."]
 
 
+class HubOptions(TypedDict, total=False):
+    revision: Annotated[str, "A branch, tag or commit of a hub model. Any model's name may end in @REVISION instead."]
+    subfolder: Annotated[str, "Where the model lies in its repository or folder. A name may end in #SUBFOLDER instead."]
+
+
 class LengthOption(TypedDict, total=False):
     max_length: Annotated[int, "Tokens in one row of the encoder."]
 
@@ -26,7 +31,9 @@ class ReadOptions(EncodingOption, total=False):
 
     text_column: Annotated[str | int, "The text's column: a name, or a position from 1."]
     pair_column: Annotated[str | int, "The second text's column."]
-    label_column: Annotated[str | int, "The label's column; for multilabel, also several of 0 and 1, as in a,b,c."]
+    label_column: Annotated[
+        str | int, "The label's column; for multilabel, also several, as in a,b,c; for pairs, none."
+    ]
     separator: Annotated[str, "A table's delimiter: one character, or tab."]
     inclusive_ends: Annotated[bool, "An entity's end is its last character; --noinclusive_ends: one past it."]
     first_choice: Annotated[int, "The number by which the labels name the first choice: 0 or 1."]
@@ -64,8 +71,18 @@ class TaskOptions(LengthOption, total=False):
     pooling: Annotated[str, "cls, mean or max."]
     layers: Annotated[Sequence[int], "The layers to pool, as in --layers=-2,-1. 0 is the embeddings."]
     normalize: Annotated[bool, "Scale embeddings to length 1."]
-    top_k: Annotated[int, "Tokens to give for each mask. Default: 5."]
+    top_k: Annotated[int, "How many to give: tokens for a mask (5), or hits (10). In generation, to sample from."]
     max_masks: Annotated[int, "The most masks in one text. Default: 32."]
+    max_new_tokens: Annotated[int, "The most tokens to generate. Default: a quarter of --max_length, up to 64."]
+    num_beams: Annotated[int, "The width of the beam search. Default: 1, which is greedy."]
+    length_penalty: Annotated[float, "A beam's log probability is divided by its length to this power. Default: 1."]
+    no_repeat_ngram_size: Annotated[int, "No run of this many tokens is generated twice."]
+    top_p: Annotated[float, "Sample from the likeliest tokens that have this probability together."]
+    sampling_seed: Annotated[int, "With the text, it decides what is sampled. Default: 0."]
+    activation: Annotated[str, "What a regression's value goes through: linear, sigmoid or tanh."]
+    prompt: Annotated[str, "What an embedder puts before every text that is neither a query nor a document."]
+    query_prompt: Annotated[str, "What an embedder puts before a query."]
+    document_prompt: Annotated[str, "What an embedder puts before a document."]
 
 
 class ResizeOptions(TypedDict, total=False):
@@ -73,11 +90,11 @@ class ResizeOptions(TypedDict, total=False):
     max_position_embeddings: Annotated[int, "Extend the position table, so that --max_length can be longer."]
 
 
-class CreateOptions(TaskOptions, ResizeOptions):
+class CreateOptions(TaskOptions, ResizeOptions, HubOptions):
     pass
 
 
-class TrainingOptions(CasingOption, ResizeOptions, total=False):
+class TrainingOptions(CasingOption, HubOptions, ResizeOptions, total=False):
     """What every training run takes."""
 
     recipe: Annotated[str, "A recipe from official_configs/recipes.json. Other options overrule it."]
@@ -104,11 +121,12 @@ class _SupervisedOptions(TrainingOptions, BatchOptions, TaskOptions, total=False
 
 
 class FinetuneOptions(_SupervisedOptions, total=False):
+    few_shot: Annotated[bool, "For a few examples of each label: tune an embedder on pairs, and fit a linear head."]
     early_exit: Annotated[bool, "Add a classifier after each block. For a fine-tuned model, --train needs no labels."]
     accuracy_budget: Annotated[float, "The accuracy that early exit may lose on --eval. Default: 0.005."]
 
 
-NOT_FOR_DISTILLATION = ("layer_mix", "class_weights", "exit_threshold")
+NOT_FOR_DISTILLATION = ("layer_mix", "class_weights", "exit_threshold", "revision", "subfolder")
 
 
 class DistillOptions(_SupervisedOptions, total=False):
@@ -121,9 +139,10 @@ class DistillOptions(_SupervisedOptions, total=False):
 class ObjectiveOptions(LengthOption, total=False):
     """How pretraining examples are made."""
 
-    objective: Annotated[str, "What is predicted of the tokens. Default: masked."]
+    objective: Annotated[str, "masked (BERT, the default) or replaced (ELECTRA)."]
     mask_rate: Annotated[float, "The share of tokens to predict. Default: 0.15."]
     whole_words: Annotated[bool, "Mask whole words. Chinese needs the [chinese] extra."]
+    dictionary: Annotated[PathLike, "A file of terms, one on each line, to mask whole. It implies --whole_words."]
     sentence_task: Annotated[str, "next (BERT), order (ALBERT) or none (RoBERTa). Default: the family's."]
 
 
@@ -141,7 +160,13 @@ class PretrainOptions(TrainingOptions, ObjectiveOptions, CorpusOptions, total=Fa
     held_out: Annotated[float, "The share of documents held out. Default: 0.02."]
 
 
-class LoadOptions(TaskOptions, ObjectiveOptions, total=False):
+class SearchOptions(TypedDict, total=False):
+    top_k: int
+    reranker: Annotated[PathLike, "For an index: a cross-encoder that scores the best hits again."]
+    exact: Annotated[bool, "For an index: compare with every vector, even past 200,000 of them."]
+
+
+class LoadOptions(TaskOptions, HubOptions, SearchOptions, ObjectiveOptions, total=False):
     early_exit: bool
 
 

@@ -128,6 +128,10 @@ def read_json(path: Path, expected: type = dict) -> Any:
     return value
 
 
+def read_optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
 def check_format_version(where: object, stored: dict[str, Any], newest: int) -> None:
     version = stored.get("format_version")
     if not isinstance(version, int) or not 1 <= version <= newest:

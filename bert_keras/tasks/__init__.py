@@ -5,16 +5,18 @@ from bert_keras.tasks.classification import Classification, NextSentence
 from bert_keras.tasks.contract import Task
 from bert_keras.tasks.embedding import Embedding
 from bert_keras.tasks.fill_mask import FillMask
+from bert_keras.tasks.generation import Generation
 from bert_keras.tasks.multilabel import Multilabel
 from bert_keras.tasks.multiple_choice import MultipleChoice
 from bert_keras.tasks.question_answering import QuestionAnswering
 from bert_keras.tasks.regression import Regression
 from bert_keras.tasks.relations import Relations
+from bert_keras.tasks.search import Search
 from bert_keras.tasks.spans import Spans
 from bert_keras.tasks.tagging import Tagging
 
 _BUILT_IN: list[type[Task]] = [Classification, Multilabel, Regression, MultipleChoice, Tagging, QuestionAnswering]
-_BUILT_IN += [Embedding, FillMask, NextSentence, Spans, Relations]
+_BUILT_IN += [Embedding, FillMask, NextSentence, Spans, Relations, Generation]
 TASKS = {task.name: task for task in _BUILT_IN}
 TaskLike = str | type[Task] | Task
 DEFAULT_TASK = Embedding  # For a checkpoint with no task head.
@@ -26,6 +28,8 @@ def task_class(task: TaskLike) -> type[Task]:
         return type(task)
     if isinstance(task, type) and issubclass(task, Task):
         return task
+    if task == Search.name:  # Only the export of an index has it.
+        return Search
     if task == "pretraining":
         raise InputError(
             'The task "pretraining" is for evaluation alone. To train on a corpus, run `bert-keras pretrain`.'

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -74,17 +73,20 @@ class TrainingBatches:
                 f"None of the {len(examples):,} examples has anything to learn from. Check the texts and labels."
             )
         self._is_grouped = self._largest[0]["token_ids"][0] > 1
-        self.steps_per_epoch = math.ceil(len(self._instances) / batch_size)
+        self._keys = (
+            [targets["distinct_keys"].tolist() for _, targets in self._instances] if task.compares_instances else []
+        )
+        self.steps_per_epoch = len(self._arranged(0, 0)) // batch_size
         self._order = functools.lru_cache(2)(self._shuffle)
 
     def batch(self, step: int, rows: slice = slice(None), in_buckets: bool = False) -> Batch:
         """An epoch's last batch is padded with instances of no weight."""
         epoch, number = divmod(step, self.steps_per_epoch)
-        places = np.arange(number * self._batch_size, (number + 1) * self._batch_size)[rows]
-        sides = list(zip(*(self._instances[i] for i in self._order(epoch)[places % len(self._instances)]), strict=True))
+        places = self._order(epoch)[number * self._batch_size : (number + 1) * self._batch_size][rows]
+        sides = list(zip(*(self._instances[max(place, 0)] for place in places), strict=True))
         shapes = self._largest if has_accelerator() else [_largest(side) for side in sides]
         inputs, targets = map(_stack, sides, self._rounded(shapes) if in_buckets else shapes)
-        is_real = places < len(self._instances)
+        is_real = places >= 0
         targets["weight"] *= is_real
         inputs["padding_mask"][~is_real, :, 1:] = 0  # The encoder then skips nearly all of these rows.
         return inputs if self._is_grouped else {name: values[:, 0] for name, values in inputs.items()}, targets
@@ -105,7 +107,29 @@ class TrainingBatches:
         ]
 
     def _shuffle(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng([self._seed, epoch]).permutation(len(self._instances))
+        """Every epoch has as many batches as the first, whose order will do if no other is found."""
+        orders = (self._arranged(epoch, attempt) for attempt in range(20))
+        fitting = next((order for order in orders if len(order) == self.steps_per_epoch * self._batch_size), None)
+        return self._arranged(0, 0) if fitting is None else fitting
+
+    def _arranged(self, epoch: int, attempt: int) -> np.ndarray:
+        """The instances of an epoch's batches, end to end, with -1 for padding."""
+        random = np.random.default_rng([self._seed, epoch, *[attempt] * bool(attempt)])
+        order = random.permutation(len(self._instances))
+        if not self._keys:
+            return np.append(order, np.full(-len(order) % self._batch_size, -1))
+        batches: list[list[int]] = []
+        free_from: dict[int, int] = {}  # For each key, the first batch after the last one that has it.
+        first_open = 0
+        for place in order:
+            keys = list(filter(None, self._keys[place]))
+            number = max([first_open, *(free_from.get(key, 0) for key in keys)])
+            while number < len(batches) and len(batches[number]) == self._batch_size:
+                first_open, number = first_open + (number == first_open), number + 1
+            batches += [[] for _ in range(number + 1 - len(batches))]
+            batches[number].append(place)
+            free_from |= dict.fromkeys(keys, number + 1)
+        return random.permutation([[*batch, *[-1] * (self._batch_size - len(batch))] for batch in batches]).ravel()
 
 
 def _pack(instance: Batch) -> Any:

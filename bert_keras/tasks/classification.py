@@ -43,7 +43,7 @@ class Classification(SequenceTask):
     main_metric, calibrates = "accuracy", True
     measures = ("loss", "accuracy")
     set_by_data = ("class_weights", "early_exit", "exit_threshold")
-    merges_alike_labels = True
+    merges_alike_labels = learns_from_few = True
     vector_output = "scores"
     runners_up = ("exit_layer",)
     optional_layers = Task.optional_layers | dict.fromkeys(("early_exit", "exit_threshold"), "early_exit")
@@ -52,8 +52,8 @@ class Classification(SequenceTask):
 
     @classmethod
     def settings_for(cls, head: Head) -> dict[str, Any] | None:
-        is_ours = len(head.labels) != 1 and head.problem_type != "multi_label_classification"
-        return {"labels": head.labels} if is_ours and super().settings_for(head) is not None else None
+        is_ours = len(head.labels) != 1 and head.problem_type in (None, Classification.problem_type)
+        return head.options | {"labels": head.labels} if is_ours and super().settings_for(head) is not None else None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -152,7 +152,7 @@ class NextSentence(Classification):
     pairs: bool = True
 
     name = "next_sentence"
-    head_name = "sentence"
+    head_name, learns_from_few = "sentence", False
     architecture = problem_type = ""
     columns = (TEXT, dataclasses.replace(PAIR, required=True), LABEL)
 

@@ -98,6 +98,7 @@ class Task(abc.ABC):
     measures: ClassVar[tuple[str, ...]] = ("loss",)  # The keys of what `loss` returns.
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
+    generates: ClassVar[bool] = False  # Whether an answer takes many passes, which `generate` makes.
     runners_up: ClassVar[tuple[str, ...]] = ()  # Prefixes of outputs that rounding may reorder, so exports may differ.
     vector_output: ClassVar[str | None] = None  # The output of floats that is the whole answer, if one is.
     set_by_data: ClassVar[tuple[str, ...]] = ()  # Settings that a later fine-tuning does not inherit.
@@ -105,6 +106,7 @@ class Task(abc.ABC):
     calibrates: ClassVar[bool] = False  # Whether the head is linear, and its outputs are the logits of its scores.
     # Where only some outputs scale with the logits: those, each from the head's layer of the same name.
     linear_outputs: ClassVar[tuple[str, ...]] = ()
+    learns_from_few: ClassVar[bool] = False  # Whether it has one label for a text, as `few_shot` needs.
     merges_alike_labels: ClassVar[bool] = False  # Whether "good" and "Good" are one label.
     optional_layers: ClassVar[dict[str, str]] = {"layer_mix": "layer_mix"}  # The stored layer that a setting needs.
     architecture: ClassVar[str] = ""  # The suffix of the transformers class, such as "ForMultipleChoice".
@@ -192,6 +194,10 @@ class Task(abc.ABC):
         """This task with the settings that follow from its training data, such as the labels."""
         return self
 
+    def scored_on(self, examples: Sequence[Example]) -> Self:
+        """This task with the `main_metric` that suits these examples."""
+        return self
+
     def fits_head_of(self, other: Task) -> bool:
         """Whether a head that was trained for `other` means the same here."""
         return type(other) is type(self) and getattr(other, "labels", None) == getattr(self, "labels", None)
@@ -204,7 +210,19 @@ class Task(abc.ABC):
         return self.max_length
 
     @property
+    def reads_masks(self) -> bool:
+        """Whether the mask token in a text is that token, and not text."""
+        return self.reads == "positions" and not self.generates
+
+    @property
     def reads_hidden_states(self) -> bool:
+        return False
+
+    @property
+    def compares_instances(self) -> bool:
+        """Whether the loss sets each instance against the rest of its batch, in which no two then share any of the
+        target "distinct_keys" but 0.
+        """
         return False
 
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
@@ -223,6 +241,14 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def head(self, config: BertConfig) -> keras.Layer:
         """A layer from the encoder's outputs to a dict of tensors, each with one entry a row."""
+
+    def attention(self, inputs: Tensors) -> Tensors:
+        """The encoder's `attention_mask` or `attention_bias` for these rows, if the task has one."""
+        return {}
+
+    def generate(self, network: Any, inputs: Tensors) -> Tensors:
+        """For a task that `generates`: what `decode` gets in place of the head's outputs."""
+        raise InputError(f"The task {self.name} says that it generates, and has no method `generate`. Write one.")
 
     def exits(self, config: BertConfig) -> Any:
         """The `Exits` by which a text may leave the encoder early, if the task has them."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary
+from bert_keras.errors import InputError
 from bert_keras.modeling import layer_state, parts, weights
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.modeling.pooling import LayerMix, pool
@@ -22,6 +23,11 @@ class TaskNetwork(ModelWithLoss):
     """From the encoder's inputs to the head's outputs, row by row."""
 
     def __init__(self, encoder: BertEncoder, task: Task, **options: Any) -> None:
+        if encoder.config.family.causal and not task.generates:
+            raise InputError(
+                f"A {encoder.config.model_type} model reads from left to right, and is for generation, not for "
+                f"{task.name}. Choose a model such as BERT."
+            )
         with parts.dtype_policy(options.get("dtype") or encoder.dtype_policy):
             super().__init__(
                 dict.fromkeys(task.measures, "weight"), {"logits": "loss"} if "loss" in task.measures else {}, **options
@@ -37,6 +43,12 @@ class TaskNetwork(ModelWithLoss):
         self._call_on_blanks()  # A user's head may make its weights on its first call.
         if not options.get("trainable", True):
             self.trainable = False  # Passes it on to the layers.
+
+    @property
+    def pools_each_token(self) -> bool:
+        """Whether the head stands on the pooler's layers, as those of transformers do in some families."""
+        is_theirs = self.task.reads == "all" and bool(self.task.architecture)
+        return is_theirs and self.encoder.config.family.pooler_serves_all_heads
 
     def _call_on_blanks(self) -> Tensors:
         hidden, layers = self.encoder.config.hidden_size, self.encoder.config.num_hidden_layers
@@ -59,12 +71,15 @@ class TaskNetwork(ModelWithLoss):
             encoded["sequence_output"] = mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
         else:
             if self.task.reads == "first":
-                positions = self.encoder.pooled_columns(inputs["padding_mask"])
+                positions = self.encoder.pooled_positions(inputs["padding_mask"])
+            inputs = inputs | self.task.attention(inputs)
             encoded = self.encoder.encode(inputs, positions, self.task.reads_hidden_states, training=training)
         return self._call_head(encoded, inputs["padding_mask"], training)
 
     def _call_head(self, encoded: Tensors, padding_mask: tf.Tensor, training: bool) -> Tensors:
         table = parts.table_of(self.encoder.embeddings.tokens)
+        if self.pools_each_token:
+            encoded = encoded | {"sequence_output": self.encoder.pooler.transform(encoded["sequence_output"])}
         encoded = {name: tf.identity(values) for name, values in encoded.items()}  # A head need not know Keras's masks.
         outputs = self.head(encoded | {"padding_mask": padding_mask, "token_table": table}, training=training)
         outputs = outputs if isinstance(outputs, dict) else {"logits": outputs}
@@ -73,6 +88,8 @@ class TaskNetwork(ModelWithLoss):
     def run(self, features: Tensors, for_tflite: bool = False) -> Tensors:
         """`call` for prediction, on the features that are inputs. Here alone are early exits taken."""
         inputs = network_inputs(features)
+        if self.task.generates:
+            return self.task.generate(self, inputs)
         if self.exits is None:
             return self(inputs)
         if threshold := self.task.settings()["exit_threshold"]:

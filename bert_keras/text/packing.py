@@ -33,15 +33,17 @@ class Tokens(NamedTuple):
 
 
 def special_token_count(vocabulary: Vocabulary, texts: int) -> int:
+    if vocabulary.row_layout == "bare":
+        return 0
     return 2 if texts == 1 else 3 + vocabulary.double_separator
 
 
 def truncate(vocabulary: Vocabulary, texts: Sequence[Tokens], max_length: int) -> Features:
     """One row an example. A pair loses tokens from the end of its longer side, of the second on a tie."""
     if len(texts) == 1:
-        return pack(vocabulary, [texts[0].keep(max_length - 2)])
+        return pack(vocabulary, [texts[0].keep(max_length - special_token_count(vocabulary, 1))])
     first, second = texts
-    room = max_length - tf.where(second.counts > 0, special_token_count(vocabulary, 2), 2)
+    room = max_length - tf.where(second.counts > 0, *(special_token_count(vocabulary, n) for n in (2, 1)))
     second = second.keep(tf.maximum(room - first.counts, room // 2))
     return pack(vocabulary, [first.keep(room - second.counts), second])
 
@@ -49,7 +51,7 @@ def truncate(vocabulary: Vocabulary, texts: Sequence[Tokens], max_length: int) -
 def slide(vocabulary: Vocabulary, texts: Sequence[Tokens], max_length: int, stride: int, max_windows: int) -> Features:
     """One row a window, every `stride` tokens of the last text. A text before it is repeated in each."""
     *fixed, moving = texts
-    room = max_length - special_token_count(vocabulary, len(texts)) - sum(text.counts for text in fixed)
+    room = max_length - max(special_token_count(vocabulary, len(texts)), 2) - sum(text.counts for text in fixed)
     room += tf.fill(tf.shape(moving.counts), 0)
     moving = moving.keep(room + (max_windows - 1) * stride)
     examples, ranks = flat.expand(1 + (tf.maximum(moving.counts - room, 0) + stride - 1) // stride)
@@ -79,28 +81,35 @@ def regroup(features: Features, examples: tf.Tensor, batch: tf.Tensor) -> Featur
 def pack(vocabulary: Vocabulary, texts: Sequence[Tokens]) -> Features:
     """Rows as wide as the longest. As in Google's code, an empty second text gets no [SEP] of its own."""
     first, last = texts[0], texts[-1]
-    lengths, last_at, truncated = first.counts + 2, tf.fill(tf.shape(first.counts), 1), first.clipped
+    alone, first_at = special_token_count(vocabulary, 1), int(vocabulary.row_layout == "start_first")
+    lengths, last_at, truncated = first.counts + alone, tf.fill(tf.shape(first.counts), first_at), first.clipped
+    second_segment_at = first.counts + first_at + 1
     if len(texts) == 2:
-        last_at = first.counts + special_token_count(vocabulary, 2) - 1
-        lengths = tf.where(last.counts > 0, last_at + last.counts + 1, lengths)
+        separators = special_token_count(vocabulary, 2) - alone  # Between the texts.
+        last_at = first.counts + first_at + separators
+        lengths = tf.where(last.counts > 0, lengths + separators + last.counts, lengths)
         truncated |= last.clipped
+    start_is_last = vocabulary.row_layout == "start_last"
+    start_at = lengths - 1 if start_is_last else tf.fill(tf.shape(lengths), 0)
     columns = tf.range(tf.maximum(tf.reduce_max(lengths), 1))
-    is_real = columns < flat.column(lengths)
+    is_real, is_start = columns < flat.column(lengths), tf.equal(columns, flat.column(start_at))
     ids = tf.where(is_real, vocabulary.ids[vocabulary.separator], vocabulary.ids[vocabulary.pad])
-    ids = tf.where(tf.equal(columns, 0), vocabulary.ids[vocabulary.start], ids)
-    for text, at in zip(texts, (1, last_at), strict=False):
+    ids = tf.where(is_start, vocabulary.ids[vocabulary.start], ids)
+    for text, at in zip(texts, (first_at, last_at), strict=False):
         ranks = columns - flat.column(at)
         inside = (ranks >= 0) & (ranks < flat.column(text.counts))
         sources = tf.where(inside, flat.column(text.firsts) + ranks, -1)
         ids = tf.where(inside, flat.take(text.ids, sources), ids)
     # RoBERTa tells the texts apart by its two separators, and has no second segment.
-    is_second = is_real & (columns >= flat.column(first.counts + 2)) & (not vocabulary.double_separator)
+    has_segments = bool(alone) and not vocabulary.double_separator
+    segment_ids = flat.integers(is_real & (columns >= flat.column(second_segment_at)) & has_segments)
     return {
         "token_ids": ids,  # [rows, length]
-        "segment_ids": flat.integers(is_second),
+        "segment_ids": tf.where(is_start, 2, segment_ids) if start_is_last else segment_ids,
         "padding_mask": flat.integers(is_real),
         "sources": sources,  # [rows, length], an index into the last text's tokens; -1 elsewhere
         "text_columns": last_at,  # [rows], where the last text starts
+        "start_columns": start_at,  # [rows], where [CLS] is
         "example": tf.range(tf.size(lengths)),  # [rows]
         "truncated": truncated,  # [batch]
     }

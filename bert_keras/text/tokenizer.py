@@ -3,20 +3,21 @@
 import contextvars
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Unpack, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Unpack, overload
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_keras.checkpoints import formats
+from bert_keras.checkpoints import formats, hub
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import InputError, check_instance, check_range
 from bert_keras.settings.options import KerasOptions
 from bert_keras.system.storage import PathLike, check_format_version
-from bert_keras.text import characters, flat, list_inputs, packing, trie, unicode
+from bert_keras.text import characters, flat, list_inputs, packing, unicode
 from bert_keras.text.byte_bpe import ByteBpe
+from bert_keras.text.normalization import LITERAL, Normalization
 from bert_keras.text.packing import Tokens
 from bert_keras.text.sentencepiece import SentencePiece
 from bert_keras.text.splitter import Splitter
@@ -30,17 +31,7 @@ _SPLITTERS: dict[str, Callable[[Vocabulary], Splitter]] = {
 }
 Texts = str | bytes | Iterable[str | bytes]  # Or a string tensor.
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_LITERAL = END + 1  # A literal token travels through normalization as the code point _LITERAL + its id.
-_LONGEST_TEXT = 2**24
 FORMAT_VERSION = 1  # Of the tokenizer's entry in a .keras file.
-
-
-class _Traced(NamedTuple):
-    """Code points that remember which characters of the original they stand for."""
-
-    code_points: tf.Tensor
-    firsts: tf.Tensor
-    lasts: tf.Tensor
 
 
 # An export sets this while it traces a model, to decode the strings in its own way and to learn what was cut.
@@ -70,8 +61,7 @@ class Tokenizer(keras.Layer):
         super().__init__(**options)
         self.vocabulary, self.supports_jit, self.built = vocabulary, False, True
         self.splitter: Splitter = splitter or _SPLITTERS[vocabulary.algorithm](vocabulary)
-        self._normalizer = _normalizer_of(vocabulary)
-        self._added = trie.Trie(self._spellings_of_added()) if vocabulary.added else None
+        self._normalize = Normalization(vocabulary)
 
     @classmethod
     def from_pretrained(
@@ -80,6 +70,8 @@ class Tokenizer(keras.Layer):
         lowercase: bool | None = None,
         *,
         add_tokens: Sequence[str] = (),
+        revision: str | None = None,
+        subfolder: str | None = None,
         **options: Unpack[KerasOptions],
     ) -> "Tokenizer":
         """A model's own tokenizer. Its weights are not downloaded.
@@ -88,6 +80,8 @@ class Tokenizer(keras.Layer):
             model: A hub name, a model folder or a vocab.txt.
             lowercase: Overrules the model's casing.
             add_tokens: Words that become one token each, wherever they occur. Give the encoder the same list.
+            revision: A branch, tag or commit of a hub model.
+            subfolder: Where the model lies inside its repository or folder.
             **options: As for the constructor.
 
         Returns:
@@ -96,6 +90,7 @@ class Tokenizer(keras.Layer):
         Example:
             tokenizer = bk.Tokenizer.from_pretrained(TINY)
         """
+        model = hub.located(model, {"revision": revision, "subfolder": subfolder})
         return cls(formats.read_vocabulary(model, lowercase).with_added(add_tokens), **options)
 
     @property
@@ -161,7 +156,7 @@ class Tokenizer(keras.Layer):
 
     def rows(self, texts: Sequence[Text], max_length: int, pad: bool, read_masks: bool = False) -> packing.Features:
         """The encoder's inputs, each token's offsets in the last text, and whether each example was `truncated`."""
-        tokens = [self.split(text, read_masks) for text in texts]
+        tokens = [self.split(text, read_masks, self.vocabulary.trims_offsets) for text in texts]
         features = packing.truncate(self.vocabulary, tokens, max_length)
         rows = packing.encoder_inputs(features, max_length if pad else None, self.vocabulary)
         for name, offsets in (("token_start", tokens[-1].starts), ("token_end", tokens[-1].ends)):
@@ -222,15 +217,20 @@ class Tokenizer(keras.Layer):
     @functools.cached_property
     def _split_strings(self) -> Any:
         signature = [tf.TensorSpec([None], tf.string)]
-        return tf.function(lambda texts: self.split(unicode.decode_strings(texts)), signature, autograph=False)
+        split = functools.partial(self.split, trims=self.vocabulary.trims_offsets)
+        return tf.function(lambda texts: split(unicode.decode_strings(texts)), signature, autograph=False)
 
-    def split(self, text: Text, read_masks: bool = False) -> Tokens:
+    def split(self, text: Text, read_masks: bool = False, trims: bool = True) -> Tokens:
         """The tokens of a batch. Special tokens in the text stay text, but for the mask if `read_masks`."""
         traced = self._normalize(text.code_points, read_masks)
         pieces = self.splitter.split(traced.code_points)
         leads = tf.gather(traced.code_points, pieces.firsts)
-        ids = tf.where(leads >= _LITERAL, leads - _LITERAL, pieces.ids)
-        firsts, lasts = tf.gather(traced.firsts, pieces.firsts), tf.gather(traced.lasts, pieces.lasts)
+        ids = tf.where(leads >= LITERAL, leads - LITERAL, pieces.ids)
+        firsts = pieces.firsts if trims else flat.previous(pieces.lasts + 1, 0)  # Byte-level BPE skips nothing.
+        firsts, lasts = (
+            tf.gather(traced.firsts, tf.minimum(firsts, pieces.firsts)),
+            tf.gather(traced.lasts, pieces.lasts),
+        )
         return Tokens(
             tf.where(tf.equal(leads, END), -1, ids),
             tf.gather(text.positions, firsts),
@@ -284,33 +284,6 @@ class Tokenizer(keras.Layer):
         )
         return tokens._replace(counts=tf.where(is_blank, 0, tokens.counts))
 
-    def _normalize(self, code_points: tf.Tensor, read_masks: bool) -> _Traced:
-        index = tf.range(tf.size(code_points))
-        traced = _Traced(code_points, index, index)
-        if read_masks:
-            traced = _replace_literals(traced, self._mask, _LITERAL)
-        if self.vocabulary.algorithm == "sentencepiece" and self.vocabulary.lowercase:
-            traced = _replace_literals(traced, _albert_quotes(), 0)
-        if self._normalizer:
-            code_points, sources = self._normalizer(traced.code_points)
-            origins = (sources if own is index else tf.gather(own, sources) for own in (traced.firsts, traced.lasts))
-            traced = _Traced(code_points, *origins)
-        return _replace_literals(traced, self._added, _LITERAL) if self._added else traced
-
-    @functools.cached_property
-    def _mask(self) -> trie.Trie:
-        mask = self.vocabulary.mask  # It takes in the space before it, which RoBERTa would make a token.
-        return trie.Trie(dict.fromkeys((mask, f" {mask}"), self.vocabulary.ids[mask]))
-
-    def _spellings_of_added(self) -> Mapping[str, int]:
-        spellings = added = self.vocabulary.added
-        if self._normalizer:
-            with tf.init_scope():
-                code_points, _ = self._normalizer(unicode.decode_strings(to_strings(added)).code_points)
-                texts = np.split(code_points.numpy(), np.flatnonzero(code_points.numpy() == END) + 1)[:-1]
-            spellings = tuple("".join(map(chr, text[:-1])) for text in texts)
-        return {s: self.vocabulary.ids[token] for s, token in zip(spellings, added, strict=True) if s}
-
 
 def _rows(tokenizer: Tokenizer, sides: list[tf.Tensor], max_length: int, pad: bool) -> packing.Features:
     return tokenizer.rows([unicode.decode_strings(to_strings(side)) for side in sides], max_length, pad)
@@ -326,32 +299,6 @@ def to_strings(texts: Any) -> tf.Tensor:
             raise InputError(f"Text {index + 1} is a {type(text).__name__}, not a string. Convert it or leave it out.")
     return tf.constant(
         [t if isinstance(t, bytes) or t.isascii() else _SURROGATE.sub("\ufffd", t) for t in texts], tf.string
-    )
-
-
-def _normalizer_of(vocabulary: Vocabulary) -> characters.Normalizer | None:
-    if vocabulary.algorithm != "wordpiece":
-        return characters.normalizer("albert") if vocabulary.lowercase else None
-    strips = vocabulary.lowercase if vocabulary.strip_accents is None else vocabulary.strip_accents
-    return characters.normalizer(("lowercase" if vocabulary.lowercase else "cased") + "_stripped" * strips)
-
-
-@functools.cache
-def _albert_quotes() -> trie.Trie:
-    return trie.Trie(dict.fromkeys(("``", "''"), ord('"')))
-
-
-def _replace_literals(traced: _Traced, literals: trie.Trie, shift: int) -> _Traced:
-    """Replaces each key of `literals`, leftmost and longest first, by the one code point `shift` + its value."""
-    shape = tf.shape(traced.code_points)
-    roots, room = tf.fill(shape, literals.nodes[""]), tf.fill(shape, _LONGEST_TEXT)
-    values, lengths = literals.longest_matches(traced.code_points, roots, room)
-    steps = tf.maximum(lengths, 1)
-    kept = flat.indices(trie.follow(flat.previous(tf.equal(traced.code_points, END), True), steps, _LONGEST_TEXT))
-    return _Traced(
-        tf.gather(tf.where(lengths > 0, values + shift, traced.code_points), kept),
-        tf.gather(traced.firsts, kept),
-        tf.gather(traced.lasts, kept + tf.gather(steps, kept) - 1),
     )
 
 

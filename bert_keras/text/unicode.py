@@ -42,6 +42,17 @@ def split_items(text: Text, limit: int) -> tuple[Text, tf.Tensor]:
     return kept._replace(rows=rows, clipped=tf.gather(text.clipped | has_more, lists)), lists
 
 
+def prefixed(text: Text, prefix: str) -> Text:
+    """Each text with `prefix` before it. The new characters take the offset of its first."""
+    if not prefix:
+        return text
+    is_first = tf.not_equal(text.rows, flat.previous(text.rows, -1))
+    sources, ranks = flat.expand(1 + len(prefix) * flat.integers(is_first))
+    spread, is_new = text.take(sources), tf.equal(sources, flat.following(sources, -1))
+    added = flat.take(tf.constant(list(map(ord, prefix))), ranks)
+    return spread._replace(code_points=tf.where(is_new, added, spread.code_points))
+
+
 def decode_strings(strings: tf.Tensor, max_bytes: int | None = None) -> Text:
     """string[batch]. What is not UTF-8 becomes U+FFFD, as with Python's errors="replace"."""
     clipped = tf.fill(tf.shape(strings), False)

@@ -22,6 +22,7 @@ FORMAT_VERSION = 1  # Of run.json.
 CHECKPOINT_VERSION = 2  # Version 1 has no checksum, and a second copy of the weights among the optimizer's variables.
 _VARIABLES = "variables.safetensors"
 _OFF_BY_DEFAULT = (
+    "few_shot",
     "teacher",
     "lora_rank",
     "freeze_layers",

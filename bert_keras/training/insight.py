@@ -18,7 +18,9 @@ def show_histograms(tensorboard: TensorBoardWriter, model: keras.Model, loss: Ca
     weights = model.trainable_weights
     with tf.GradientTape() as tape:
         value = loss()
-    gradients = zip(weights, tape.gradient(value, [weight.value for weight in weights]), strict=True)
+    # Outside a replica, a mirrored weight is read through its first copy.
+    variables = [model.distribute_strategy.experimental_local_results(weight.value)[0] for weight in weights]
+    gradients = zip(weights, tape.gradient(value, variables), strict=True)
     tensorboard.histograms("weights", ((weight.path, weight.numpy()) for weight in weights), step)
     tensorboard.histograms(
         "gradients", ((w.path, getattr(g, "values", g)) for w, g in gradients if g is not None), step
@@ -41,6 +43,8 @@ def loss_on(model: ModelWithLoss, batch: Batch) -> Callable[[], tf.Tensor]:
 
 def show_attention(tensorboard: TensorBoardWriter, encoder: Any, rows: Any, names: Sequence[str], step: int) -> None:
     """Of the start of the first of the encoder's input `rows`."""
+    if not encoder.blocks:
+        return
     first = {name: np.reshape(rows[name], (-1, rows[name].shape[-1]))[:1] for name in encoder.input}
     inputs = {name: values[:, : min(first["padding_mask"].sum(), _SHOWN_TOKENS)] for name, values in first.items()}
     tokens = [names[token] for token in inputs["token_ids"][0]]

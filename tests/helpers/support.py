@@ -193,6 +193,9 @@ EXAMPLES = {
     "fill_mask": _rows(
         "text label", ("the sky is [MASK]", "blue"), ("[MASK] is [MASK].", "film bad"), ("[MASK] food", "good")
     ),
+    "generation": _rows(
+        "text target", ("who?", "john smith"), ("where?", "臺北"), ("the sky", "is blue."), ("ada", "bob")
+    ),
     "toy_task": _rows("text label", ("good", 1), ("good film", 2), ("the bad food", 3)),
     "next_sentence": _rows(
         "text text_pair label",

@@ -131,6 +131,8 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"inputs": "ids"}], ids=["text", "ids"])
 def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
+    if trained.pipeline.task.generates:
+        pytest.skip("TFLite is refused for generation.")
     if not options and trained.pipeline.vocabulary.algorithm != "wordpiece":
         pytest.skip("Only a WordPiece model takes raw text in TFLite.")
     path = bk.export.tflite(trained.pipeline, tmp_path / "model.tflite", **options)
@@ -146,8 +148,8 @@ def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
 @pytest.mark.slow
 def test_its_fixed_size_tflite_file_equals_it_in_litert_js(trained, tmp_path):
     pipeline = trained.pipeline
-    if pipeline.vocabulary.algorithm != "wordpiece":
-        pytest.skip("Only a WordPiece model takes raw text in TFLite.")
+    if pipeline.vocabulary.algorithm != "wordpiece" or pipeline.task.generates:
+        pytest.skip("Only a WordPiece model takes raw text in TFLite, and none generates there.")
     path = bk.export.tflite(pipeline, tmp_path / "model.tflite", inputs="text", fixed_length=32, max_bytes=600)
     assert_close(bk.load(path).predict(trained.inputs), trained.predictions)
 

@@ -9,9 +9,8 @@ from bert_keras.modeling.positions import LearnedPositions
 class LinearBiases(LearnedPositions):
     has_table = False
 
-    def add_bias(self, scores, query_columns, key_columns, block):
-        distances = tf.abs(tf.expand_dims(query_columns, 2) - tf.expand_dims(key_columns, 1))
-        return scores - 0.25 * tf.expand_dims(tf.cast(distances, scores.dtype), 1)
+    def scores(self, query, key, places):
+        return super().scores(query, key, places) - 0.25 * tf.cast(tf.abs(places.distances()), query.dtype)
 
 
 class Alibi(Bert):

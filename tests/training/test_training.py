@@ -191,9 +191,12 @@ def test_ctrl_c_saves_and_fine_tuning_resumes_exactly(toy, tmp_path, monkeypatch
             lambda self, window: (self.step == 4 and signal.raise_signal(signal.SIGINT)) or log(self, window),
         )
         finetune(toy, tmp_path / "run")
-    assert [path.name for path in (tmp_path / "run/checkpoints").glob("step-*")] == ["step-000000005"]
-    with pytest.raises(bk.InputError, match="epochs was 6, and now it is 7"):
-        finetune(toy, tmp_path / "run", epochs=7)
+    assert sorted(path.name for path in (tmp_path / "run/checkpoints").glob("step-*")) == [
+        "step-000000004",
+        "step-000000005",
+    ]
+    with pytest.raises(bk.InputError, match="epochs was 6, and now it is 5"):
+        finetune(toy, tmp_path / "run", epochs=5)
     tf.nest.map_structure(
         np.testing.assert_array_equal, finetune(toy, tmp_path / "run").network.get_weights(), unbroken
     )
@@ -204,7 +207,7 @@ def test_a_finished_run_is_not_passed_off_as_one_from_new_weights(tmp_path, logs
     start.save_pretrained(tmp_path / "start", toy_tokenizer())
     for _ in range(2):
         finetune(tmp_path / "start", tmp_path / "run", epochs=1)
-    assert "has already had all its 2 steps" in logs.text
+    assert "has already had all its steps" in logs.text
     start.set_weights([weight + 0.01 for weight in start.get_weights()])
     start.save_pretrained(tmp_path / "start", toy_tokenizer())
     with pytest.raises(bk.InputError, match="model's fingerprint was"):
@@ -235,7 +238,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "write_variables", write_until_full)
     with pytest.raises(bk.InputError, match="No space left"):
         finetune(toy, tmp_path, best_epoch=False)
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-000000004"]
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["step-000000002", "step-000000004"]
 
 
 def test_divergence_stops_the_run(toy, tmp_path):

@@ -29,7 +29,8 @@ class AnswerDistiller(Distiller):
         np.maximum.at(best, arrays["sources"][arrays["sources"] >= 0], logits[arrays["sources"] >= 0])
         records = []
         for index in range(len(arrays["token_counts"])):
-            tokens, nulls = tokens_of(arrays, index), logits[rows_of(arrays, index), 0]
+            tokens, rows = tokens_of(arrays, index), rows_of(arrays, index)
+            nulls = logits[rows, arrays["start_columns"][rows]]
             null = np.full(2, IMPOSSIBLE) if teacher.no_answer_threshold is None else nulls[nulls.sum(1).argmin()]
             firsts, lasts = arrays["token_starts"][tokens], arrays["token_ends"][tokens] - 1
             records.append({"characters": np.stack([firsts, lasts]), "logits": np.vstack([best[tokens], null]).T})
@@ -49,7 +50,7 @@ class AnswerDistiller(Distiller):
                     inside = (rank >= window.start) & (rank < window.stop)
                     columns = rank[inside] - window.start + features["text_columns"][row]
                     np.add.at(target[side], columns, probabilities[side, inside])
-                target[:, 0] = np.maximum(1 - target.sum(1), 0)
+                target[:, features["start_columns"][row]] = np.maximum(1 - target.sum(1), 0)
                 yield inputs, {"probabilities": target}
 
     def _probabilities(self, example: Example) -> tuple[np.ndarray, np.ndarray]:

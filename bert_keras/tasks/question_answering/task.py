@@ -129,7 +129,10 @@ class QuestionAnswering(Task):
                 window = window_of(features, row)
                 is_inside = bool(text) and window.start <= first and last < window.stop
                 columns = np.array([first, last]) - window.start + features["text_columns"][row]
-                yield unit_inputs(features, row), {"columns": columns * is_inside}
+                yield (
+                    unit_inputs(features, row),
+                    {"columns": np.where(is_inside, columns, features["start_columns"][row])},
+                )
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         logits = tf.where(features["padding_mask"][:, None] > 0, tf.transpose(outputs["logits"], [0, 2, 1]), IMPOSSIBLE)
@@ -154,7 +157,10 @@ class QuestionAnswering(Task):
         span_ends = tf.where(is_real, flat.take(features["token_ends"], firsts + index % longest), 0)
 
         # There is no answer only if every window says so, hence the minimum.
-        null = tf.math.unsorted_segment_min(tf.gather(starts + ends, 0, axis=1), features["example"], batch)
+        slots = tf.range(tf.shape(starts)[0]) * tf.shape(starts)[1] + features["start_columns"]
+        null = tf.math.unsorted_segment_min(
+            tf.gather(tf.reshape(starts + ends, [-1]), slots), features["example"], batch
+        )
         top, has_span = tf.gather(best, 0, axis=1), tf.gather(is_real, 0, axis=1)
         margin = tf.where(has_span, null - top, 0.0)
         answers = has_span

@@ -55,7 +55,13 @@ class Tagging(EntityTask):
 
     @classmethod
     def settings_for(cls, head: Head) -> dict[str, Any] | None:
-        return {"labels": head.labels} if head.architecture == cls.architecture else None
+        # Bare labels, such as parts of speech, are the head's tags as they are, and not types to be made into BIO.
+        is_bare = all(scheme.parse(label)[1] == label for label in head.labels)
+        return (
+            {"labels": head.labels, "numbered_tags": head.labels * is_bare}
+            if head.architecture == cls.architecture
+            else None
+        )
 
     @classmethod
     def overruled(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

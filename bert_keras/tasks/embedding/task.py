@@ -1,0 +1,235 @@
+"""A vector for a text. It learns from pairs with a similarity, or from pairs that belong together, or triplets."""
+
+from __future__ import annotations
+
+import dataclasses
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from bert_keras import modeling
+from bert_keras.checkpoints.record import Head
+from bert_keras.config import BertConfig
+from bert_keras.data.columns import PAIR, SCORE, TEXT, Column, names
+from bert_keras.data.examples import Example
+from bert_keras.errors import InputError, check_choice, check_range
+from bert_keras.system.deferred import keras, tf
+from bert_keras.tasks import metrics, ranking, review
+from bert_keras.tasks.contract import Arrays, Featurize, Instances, Predict, Prediction, Tensors, rows_of, unit_inputs
+from bert_keras.tasks.embedding.distillation import EmbeddingDistiller
+from bert_keras.tasks.sequence import SequenceTask
+from bert_keras.text import packing, unicode
+from bert_keras.text.unicode import Text
+from bert_keras.training.losses import Compared, cross_entropy
+
+if TYPE_CHECKING:
+    from bert_keras.text.tokenizer import Tokenizer
+
+_POSITIVES = (*PAIR.names, *names("positive, pos, document, context, answer, 答案, 相似问题"))
+_SCALE = 20.0  # Cosines lie too close together to be logits as they are.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Embedding(SequenceTask):
+    pooling: str = "mean"
+    layers: tuple[int, ...] = ()  # To average. 0 is the embeddings, -1 the last block; by default the last.
+    normalize: bool = False
+    prompt: str = ""
+    query_prompt: str = ""
+    document_prompt: str = ""
+    similarity: str = "cosine"  # By which documents are ranked: "cosine" or "dot".
+    top_score: float = 1.0  # The similarity in the training data that stands for a cosine of 1.
+    learns_from: str = "scores"  # Or "pairs" or "triplets", against the other texts of the batch.
+    is_scored_by_rank: bool = False  # Whether the data that it is scored on has no similarities.
+
+    name = "embedding"
+    head_name = "pooling"
+    columns: ClassVar[tuple[Column, ...]] = (
+        dataclasses.replace(TEXT, names=(*TEXT.names, "anchor", "问题")),
+        dataclasses.replace(PAIR, names=_POSITIVES, required=True, is_target=True),
+        dataclasses.replace(SCORE, required=False),
+        Column("negative", names("negative, neg, hard_negative, hard_neg"), required=False, is_target=True),
+    )
+    vector_output = "embedding"
+    reads = "all"
+    distiller, not_distilled = EmbeddingDistiller, ("layer_mix", "layers")
+
+    @classmethod
+    def settings_for(cls, head: Head) -> dict[str, Any] | None:
+        return head.options if head.architecture == "SentenceTransformer" else None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("pooling", self.pooling, ("cls", "mean", "max"))
+        if self.pairs:
+            raise InputError("An embedding is of one text, so pairs must be False. For pairs, use regression.")
+
+    @property
+    def main_metric(self) -> str:  # type: ignore[override]
+        return "ndcg_at_10" if self.is_scored_by_rank else "spearman"
+
+    def forms(self) -> dict[str, tuple[str, ...]]:
+        has_kinds = self.query_prompt or self.document_prompt
+        return {"serving_default": ("text",)} | ({"query": ("query",), "document": ("document",)} if has_kinds else {})
+
+    def as_input(self, text: str, kind: str | None) -> dict[str, Any]:
+        check_choice("kind of text", kind or "query", ("query", "document"))
+        return {kind if kind and kind in self.forms() else "text": text}
+
+    def prompt_of(self, field: str) -> str:
+        has_kinds = field != "text" and (self.query_prompt or self.document_prompt)
+        return getattr(self, f"{field}_prompt") if has_kinds else self.prompt
+
+    def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
+        ((field, text),) = inputs.items()
+        return super().featurize(tokenizer, {"text": unicode.prefixed(text, self.prompt_of(field))})
+
+    def adapted_to(self, examples: Sequence[Example]) -> Self:
+        if not _are_positive_pairs(examples):
+            top_score = max(abs(example["label"]) for example in examples) or 1.0
+            return dataclasses.replace(self, top_score=top_score, learns_from="scores")
+        has_negatives = any(example.get("negative") for example in examples)
+        return dataclasses.replace(self, learns_from="triplets" if has_negatives else "pairs")
+
+    def scored_on(self, examples: Sequence[Example]) -> Self:
+        return dataclasses.replace(self, is_scored_by_rank=_are_positive_pairs(examples))
+
+    @property
+    def reads_hidden_states(self) -> bool:
+        return bool(self.layers)
+
+    @property
+    def compares_instances(self) -> bool:
+        return self.learns_from != "scores"
+
+    def head(self, config: BertConfig) -> keras.Layer:
+        states = config.num_hidden_layers + 1
+        for layer in self.layers:
+            check_range("A layer to pool", layer, -states, states - 1)
+        pooling = "last" if self.pooling == "cls" and config.family.pools_last else self.pooling
+        return modeling.heads.PoolingHead(pooling, [layer % states for layer in self.layers])
+
+    def large_outputs(self) -> tuple[str, ...]:
+        return ("token_vectors",)
+
+    def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
+        if not self.compares_instances:
+            if not all("label" in example for example in examples):
+                raise InputError("This model learns from scores, and these pairs have none.")
+            groups = self.grouped_inputs([[{"text": e["text"]}, {"text": e["text_pair"]}] for e in examples], featurize)
+            for example, (inputs, sides) in zip(examples, groups, strict=True):
+                yield inputs, {"cosine": example["label"] / self.top_score, "side": sides}
+            return
+        if len({example.get("label") for example in examples}) > 1:
+            raise InputError("This model learns from pairs that belong together, and these have scores.")
+        texts = [[e["text"], e["text_pair"], e.get("negative", "")][: self._texts_each] for e in examples]
+        kinds = ("query", "document", "document")
+        groups = self.grouped_inputs([list(map(self.as_input, group, kinds)) for group in texts], featurize)
+        for group, (inputs, sides) in zip(texts, groups, strict=True):
+            keys = [zlib.crc32(text.encode(errors="replace")) >> 1 | 1 if text else 0 for text in group]
+            yield inputs, {"side": sides, "distinct_keys": keys}
+
+    @property
+    def _texts_each(self) -> int:
+        return 2 + (self.learns_from == "triplets")
+
+    def grouped_inputs(
+        self, groups: list[list[dict[str, Any]]], featurize: Featurize
+    ) -> Iterator[tuple[Arrays, list[int]]]:
+        """The encoder's inputs for each group of texts, and which text of the group each row belongs to."""
+        by_side = [featurize(side) for side in zip(*groups, strict=True)]
+        for index in range(len(groups)):
+            texts = [unit_inputs(features, rows_of(features, index)) for features in by_side]
+            sides = [side for side, text in enumerate(texts) for _ in text["token_ids"]]
+            inputs = {name: np.zeros((len(sides), max(t[name].shape[1] for t in texts)), np.int32) for name in texts[0]}
+            for side, text in enumerate(texts):
+                for name, rows in text.items():
+                    inputs[name][sides.index(side) :][: len(rows), : rows.shape[1]] = rows
+            yield inputs, sides
+
+    def instance_vectors(self, outputs: Tensors, features: Tensors, sides: tf.Tensor, texts_each: int) -> tf.Tensor:
+        """[instances, texts_each, hidden], each of length 1. `sides` tells which of its texts a row belongs to."""
+        texts = texts_each * features["example"] + tf.reshape(sides, [-1])
+        by_text = features | {"example": texts, "truncated": tf.tile(features["truncated"], [texts_each])}
+        vectors = tf.math.l2_normalize(self.decode(outputs, by_text)["embedding"], 1)
+        return tf.reshape(vectors, [-1, texts_each, vectors.shape[-1]])
+
+    def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
+        vectors = self.instance_vectors(outputs, features, targets["side"], self._texts_each)
+        if not self.compares_instances:
+            return Compared(
+                targets["cosine"][:, None], tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)[:, None], "linear"
+            )
+        # Each query has to pick its own positive out of all the positives and negatives of the batch.
+        documents = tf.reshape(vectors[:, 1:], [-1, vectors.shape[-1]])
+        is_real = tf.reshape((targets["distinct_keys"][:, 1:] > 0) & (targets["weight"][:, None] > 0), [-1])
+        own = tf.range(tf.shape(vectors)[0]) * (self._texts_each - 1)
+        return Compared(
+            own, tf.where(is_real, _SCALE * tf.matmul(vectors[:, 0], documents, transpose_b=True), -_SCALE * 5)
+        )
+
+    def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
+        wanted, given, *_ = self.compare(outputs, features, targets)
+        return {"loss": cross_entropy(wanted, given) if self.compares_instances else tf.square(given - wanted)[:, 0]}
+
+    def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
+        raise InputError("An embedding learns from pairs of texts, and not from labels. Use the pipeline's dataset.")
+
+    def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
+        vectors = outputs["embedding"]
+        if self.windows and self.pooling == "max":
+            vectors = tf.math.unsorted_segment_max(vectors, features["example"], packing.example_count(features))
+        else:
+            vectors = self.per_example(vectors, features)
+        return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors}
+
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]:
+        """Pairs with no similarities are scored as a search: each text looks for its pair among all the others'."""
+        if not _are_positive_pairs(examples):
+            predictions = predict(
+                [{"text": e[field], "example": e} for e in examples for field in ("text", "text_pair")]
+            )
+            cosines = list(map(_cosine, predictions[::2], predictions[1::2]))
+            return {"spearman": metrics.spearman([example["label"] for example in examples], cosines)}
+        documents = list(
+            dict.fromkeys(e[field] for e in examples for field in ("text_pair", "negative") if e.get(field))
+        )
+        judgments: dict[str, dict[str, int]] = {}
+        for example in examples:
+            judgments.setdefault(example["text"], {})[example["text_pair"]] = 1
+        queries, collection = (
+            ranking.comparable(
+                np.array([p["embedding"] for p in predict([self.as_input(t, kind) for t in texts])]), self.similarity
+            )
+            for texts, kind in ((judgments, "query"), (documents, "document"))
+        )
+        return ranking.scores(ranking.runs(queries, collection, documents), list(judgments.values()))
+
+    def verdicts(self, inputs: Sequence[Any], predictions: Sequence[Prediction]) -> Iterator[tuple[Example, Any]]:
+        if inputs and "example" in inputs[0]:
+            for text, cosine in zip(inputs[::2], map(_cosine, predictions[::2], predictions[1::2]), strict=True):
+                yield text["example"], review.two_numbers(text["example"]["label"], cosine)
+
+    def main_score(self, pairs: np.ndarray) -> float:
+        return metrics.spearman(*pairs.T)
+
+
+def _are_positive_pairs(examples: Sequence[Example]) -> bool:
+    """With one score for all, the best fit would be one vector for every text."""
+    scores = {example.get("label") for example in examples}
+    if None in scores and len(scores) > 1:
+        lacking = next(example for example in examples if "label" not in example)
+        raise InputError(f"{lacking.where} has no score, and other pairs have one. Give all a score, or none.")
+    if len(scores) == 1 and len(examples) > 1 and (score := scores.pop()) is not None:
+        if score <= 0:
+            raise InputError(f"Every pair has the score {score:g}, so none belongs together. Add some that do.")
+        return True
+    return None in {example.get("label") for example in examples[:1]}
+
+
+def _cosine(first: Prediction, second: Prediction) -> float:
+    one, other = np.array(first["embedding"]), np.array(second["embedding"])
+    return float(one @ other / max(float(np.linalg.norm(one) * np.linalg.norm(other)), 1e-24))

@@ -1,0 +1,46 @@
+"""A static model's table in word2vec's text format, which gensim, spaCy and most other tools read."""
+
+import re
+from pathlib import Path
+
+from bert_keras.errors import InputError
+from bert_keras.export.serving import exportable
+from bert_keras.modeling import parts
+from bert_keras.pipelines.pipeline import Pipeline
+from bert_keras.system import storage
+from bert_keras.system.reporting import log
+
+
+def word2vec(pipeline: Pipeline, output: storage.PathLike) -> Path:
+    """Writes a line for each token: its name in the vocabulary, and its vector.
+
+    Args:
+        pipeline: A model that `distill` made with the student "static".
+        output: The file.
+
+    Returns:
+        The file's path.
+
+    Example:
+        bk.export.word2vec(bk.distill(TINY, "static", task="embedding"), "vectors.txt")
+    """
+    encoder, path = exportable(pipeline).network.encoder, Path(output).expanduser()
+    if encoder.blocks:
+        raise InputError(
+            "This model's vectors depend on their context. Make static ones with `distill --student static`."
+        )
+    if path.is_dir() or (path.exists() and path.stat().st_size and not _is_word2vec(path)):
+        raise InputError(f"{path} exists and is not a word2vec file, so it is not overwritten. Choose another name.")
+    # The format separates its fields by spaces, which a few added tokens hold.
+    names = (re.sub(r"\s", "▁", token) for token in pipeline.vocabulary.tokens)
+    rows = dict(zip(names, parts.table_of(encoder.embeddings.tokens).numpy().tolist(), strict=False))
+    with storage.staged(path) as aside, aside.open("w", encoding="utf-8") as file:
+        file.write(f"{len(rows)} {encoder.config.hidden_size}\n")
+        file.writelines(f"{name} {' '.join(f'{value:.7g}' for value in vector)}\n" for name, vector in rows.items())
+    log.info("The vectors are in %s.", path)
+    return path
+
+
+def _is_word2vec(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.fullmatch(rb"\d+ \d+\s*", file.readline(50)))
