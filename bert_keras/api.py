@@ -12,6 +12,7 @@ from bert_keras.compression.distillation import distilled
 from bert_keras.compression.early_exit import EarlyExitTraining
 from bert_keras.config import BertConfig
 from bert_keras.export import loading
+from bert_keras.export.acceleration import Accelerated
 from bert_keras.pipelines import task_selection
 from bert_keras.pipelines.few_shot import FewShot
 from bert_keras.pipelines.finetuning import FineTuning
@@ -54,7 +55,8 @@ def load(
             a .tflite file, or an index.
         task: By default the model's own. With "pretraining", the result only has `evaluate(corpus)`.
         lowercase: Overrules the model's casing.
-        **settings: They overrule the task's own. Also a hub model's `revision` and `subfolder`.
+        **settings: They overrule the task's own. Also a hub model's `revision` and `subfolder`; and `quantize`,
+            to answer as a SavedModel in "int8" or "bfloat16" would.
 
     Returns:
         The pipeline. That of an export predicts and evaluates, and has no `network`. An index gives an `Index`.
@@ -74,7 +76,9 @@ def load(
     checkpoint = task_selection.read_checkpoint(model, lowercase)
     if task == "pretraining":
         return PretrainingEvaluator(checkpoint, dict(settings))
-    return Pipeline.trained(checkpoint, task, dict(settings))
+    quantize = settings.pop("quantize", None) or "none"
+    pipeline = Pipeline.trained(checkpoint, task, dict(settings))
+    return pipeline if quantize == "none" else Accelerated(pipeline, quantize)
 
 
 def pretrain(

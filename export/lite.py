@@ -1,28 +1,26 @@
 """A TFLite file with builtin ops only. It is run, compared with the pipeline, and only then published."""
 
 import functools
-import itertools
-import time
 from pathlib import Path
 from typing import Any, Unpack
 
 import keras
 
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.export import lite_file, lite_keras, lite_signatures, verification
+from bert_keras.export import lite_file, lite_keras, lite_signatures
+from bert_keras.export.agreement import examples_to_check, verify
 from bert_keras.export.keras_models import KerasExport
-from bert_keras.export.lite_conversion import BYTES_A_TOKEN, COMPARED_EXAMPLES, convert, judge, report
+from bert_keras.export.lite_conversion import BYTES_A_TOKEN, convert, report
 from bert_keras.export.loading import LiteModel
 from bert_keras.export.serving import exportable
 from bert_keras.export.serving_form import serving_form
-from bert_keras.pipelines import batching, string_inputs
+from bert_keras.pipelines import string_inputs
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.search.index import Index
 from bert_keras.settings.options import Data, ReadOptions
 from bert_keras.settings.validation import check_names
 from bert_keras.system import storage
-from bert_keras.system.reporting import log, progress
-from bert_keras.tasks.reading import stream_examples
+from bert_keras.system.reporting import log
 from bert_keras.text import packing
 
 
@@ -116,16 +114,6 @@ def _choose_max_bytes(pipeline: Pipeline, max_bytes: int | None, is_fixed_text: 
     return int(max_bytes)
 
 
-def examples_to_check(pipeline: Pipeline, data: Any, options: ReadOptions) -> list[Any]:
-    task = pipeline.task
-    check_names(options, ReadOptions)
-    if data is None:
-        return [probe for fields in task.forms().values() for probe in verification.probes(pipeline, fields)]
-    examples = list(itertools.islice(stream_examples(task, data, False, options), COMPARED_EXAMPLES))
-    check_range("The number of examples in the data", len(examples), 1)
-    return examples
-
-
 def _that_fit(model: LiteModel, examples: list[Any]) -> list[Any]:
     """The pipeline reads more of a text than a fixed input holds, so their answers to it cannot be compared."""
     fitting = list(filter(model.fits, examples))
@@ -134,19 +122,3 @@ def _that_fit(model: LiteModel, examples: list[Any]) -> list[Any]:
     if cut := len(examples) - len(fitting):
         log.warning("%d of %d texts do not fit in --max_bytes, and are left out of the check.", cut, len(examples))
     return fitting
-
-
-def verify(
-    pipeline: Pipeline, answer: batching.Answer, examples: list[Any], quantize: str, compared: tuple[str, ...] = ()
-) -> None:
-    """Refuses a file whose `answer` is not the pipeline's, in the `compared` outputs or else in all."""
-    comparisons, seconds = [], []
-    with verification.on_cpu(pipeline) as reference:
-        for example in progress("Checking", examples, unit=" texts", leave=False):
-            fields = pipeline.task.fields_of(example)
-            (expected,), started = reference.answer(fields, [example]), time.perf_counter()
-            actual = answer(fields, [example])
-            seconds.append(time.perf_counter() - started)
-            expected = {name: expected[name] for name in compared or expected}
-            comparisons.append(verification.compare([expected], actual, ignored=pipeline.task.runners_up))
-    judge(comparisons, seconds, quantize)

@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, check_choice, check_range, listing
-from bert_keras.export import lite_conversion, lite_file, lite_signatures, signatures, verification
+from bert_keras.export import agreement, lite_conversion, lite_file, lite_signatures, signatures, verification
 from bert_keras.export.keras_models import KerasExport, nodes_of_type
 from bert_keras.pipelines.batching import split_rows
 from bert_keras.settings.options import Data, ReadOptions
@@ -50,7 +50,7 @@ def write(
             {name: tf.constant(v)[None] for name, v in row.items()} for row in split_rows(model.probes(fixed_length))
         ]
     else:
-        examples = model.read(data, options, lite_conversion.COMPARED_EXAMPLES)
+        examples = model.read(data, options, agreement.COMPARED_EXAMPLES)
     check_range("The number of examples in the data", len(examples), 1)
 
     def as_input(name: str, values: tf.Tensor) -> np.ndarray:
@@ -78,7 +78,7 @@ def write(
                     "layer before it. Nothing was written. Replace that layer, or export a SavedModel."
                 )
             comparisons.append(verification.compare(expected, split_rows(actual), ignored=("truncated",)))
-        lite_conversion.judge(comparisons, seconds, quantize)
+        agreement.judge(comparisons, seconds, quantize)
     lite_conversion.report(path, runtime)
 
 

@@ -9,7 +9,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
 from bert_keras.errors import InputError
-from bert_keras.export import lite, lite_conversion, lite_file, mediapipe_metadata
+from bert_keras.export import lite_conversion, lite_file, mediapipe_metadata
+from bert_keras.export.agreement import examples_to_check, verify
 from bert_keras.export.serving import exportable
 from bert_keras.export.signatures import trace
 from bert_keras.pipelines.pipeline import Pipeline
@@ -51,7 +52,7 @@ def mediapipe(
     lite_file.check_target(path)
     length = pipeline.task.max_length if fixed_length is None else fixed_length
     pipeline = pipeline.rebuilt(unpadded=False, max_length=length)
-    examples = [{"text": example["text"]} for example in lite.examples_to_check(pipeline, data, options)]
+    examples = [{"text": example["text"]} for example in examples_to_check(pipeline, data, options)]
 
     def signatures() -> dict[str, Any]:
         def answer(inputs: Tensors) -> Tensors:
@@ -74,7 +75,7 @@ def mediapipe(
             rows = pipeline.tokenizer(inputs[0]["text"], max_length=length, pad=True)
             return [{vector: runner(**{theirs: rows[ours].numpy() for theirs, ours in _INPUTS.items()})[vector][0]}]
 
-        lite.verify(pipeline, answer, examples, quantize, compared=(vector,))
+        verify(pipeline, answer, examples, quantize, compared=(vector,))
     log.warning(
         "The tokenizer will be MediaPipe's, not ours, and the check above used ours. MediaPipe lower-cases only A to "
         "Z, keeps accents, and cuts a text at %d tokens without saying so. For exact answers, use --format tflite.",

@@ -7,15 +7,16 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints import native
-from bert_keras.errors import InputError, quote
-from bert_keras.export import batching, signatures, verification, warmup
+from bert_keras.errors import InputError, check_choice, quote
+from bert_keras.export import agreement, batching, signatures, verification, warmup
+from bert_keras.export.acceleration import PRECISIONS, Accelerated, Acceleration
 from bert_keras.export.keras_models import KerasExport, nodes_of_type
 from bert_keras.export.serving_form import serving_form
 from bert_keras.modeling import layer_state
@@ -23,6 +24,8 @@ from bert_keras.pipelines import string_inputs
 from bert_keras.pipelines.batching import split_rows
 from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.search.index import Index
+from bert_keras.settings.options import Data, ReadOptions
+from bert_keras.settings.validation import check_names
 from bert_keras.system import cpu_settings, storage
 from bert_keras.system.reporting import log
 from bert_keras.tasks.contract import Arrays, Tensors
@@ -41,13 +44,23 @@ class _Version(NamedTuple):
     sample: dict[str, Any]  # A REST request, to show.
 
 
-def saved_model(pipeline: Pipeline | Index | keras.Model, output: storage.PathLike) -> Path:
+def saved_model(
+    pipeline: Pipeline | Index | keras.Model,
+    output: storage.PathLike,
+    *,
+    quantize: str = "none",
+    data: Data | None = None,
+    **options: Unpack[ReadOptions],
+) -> Path:
     """Writes a SavedModel for TF Serving that takes raw text, once it has run and agreed with the pipeline.
 
     Args:
         pipeline: A pipeline, an index, or any functional Keras model. That gets one signature, with its own
             names for the inputs and outputs, and the output `truncated` if it holds a tokenizer.
         output: The folder of versions. The export becomes the next one.
+        quantize: "none", "int8" or "bfloat16".
+        data: For a quantized pipeline, inputs on which its agreement is measured, in place of a few built-in ones.
+        **options: How `data` is read.
 
     Returns:
         The new version's folder.
@@ -57,10 +70,20 @@ def saved_model(pipeline: Pipeline | Index | keras.Model, output: storage.PathLi
     """
     base, is_keras = Path(output).expanduser(), isinstance(pipeline, keras.Model)
     model = KerasExport(pipeline) if is_keras else exportable(pipeline)
+    check_names(options, ReadOptions)
+    check_choice("quantization of a SavedModel", quantize, PRECISIONS)
+    if (data is not None or options) and (quantize == "none" or is_keras):
+        raise InputError("data measures the agreement of a quantized pipeline. Add --quantize, or leave it out.")
     _check_base(base)
     with storage.locked(base), serving_form(pipeline) if is_keras else contextlib.nullcontext():
         log.info("Writing the SavedModel.")
-        version = _of_keras_model(model) if isinstance(model, KerasExport) else _of_pipeline(model)
+        if isinstance(model, KerasExport):
+            version = _of_keras_model(model, Acceleration(pipeline, quantize))
+        else:
+            reduced = Accelerated(model, quantize)
+            if quantize != "none":
+                agreement.verify(model, reduced.answer, agreement.examples_to_check(model, data, options), quantize)
+            version = _of_pipeline(model, reduced.acceleration)
         target = base / str(max(versions(base), default=0) + 1)
         with storage.staged(target) as aside:
             try:
@@ -71,9 +94,9 @@ def saved_model(pipeline: Pipeline | Index | keras.Model, output: storage.PathLi
                 raise OSError(error.message) from error
             (aside / EXTRAS).mkdir()
             warmup.write(aside / EXTRAS, version.requests)
-            version.describe(aside / EXTRAS, may_split=version.may_split)
+            version.describe(aside / EXTRAS, may_split=version.may_split, quantize=quantize)
             log.info("Checking it in a fresh process.")
-            _verify(aside, version)
+            _verify(aside, version, quantize)
         batching.update(base, all(_may_split(base / str(number)) for number in versions(base)))
     log.info("The SavedModel is in %s. To serve it, and then call it:\n%s", target, _commands(base, version.sample))
     return target
@@ -81,6 +104,8 @@ def saved_model(pipeline: Pipeline | Index | keras.Model, output: storage.PathLi
 
 def exportable(pipeline: Pipeline | Index) -> Pipeline:
     """The pipeline, or a plain float32 copy of one that has LoRA, quantized layers or mixed precision."""
+    if isinstance(pipeline, Accelerated):
+        raise InputError("This model was loaded with quantize. Load it without, and pass quantize to the export.")
     if isinstance(pipeline, Index):
         return pipeline.as_pipeline()
     if not isinstance(pipeline, Pipeline):
@@ -107,7 +132,7 @@ def _check_base(base: Path) -> None:
         )
 
 
-def _of_pipeline(pipeline: Pipeline) -> _Version:
+def _of_pipeline(pipeline: Pipeline, acceleration: Acceleration) -> _Version:
     task, requests, expected = pipeline.task, {}, {}
     text = string_inputs.input_tensors(task, ["text"], verification.probes(pipeline, ["text"]))
     requests["token_ids"] = pipeline.tokenizer(text["text"], max_length=task.max_length)
@@ -118,13 +143,12 @@ def _of_pipeline(pipeline: Pipeline) -> _Version:
             requests[name] = string_inputs.input_tensors(task, fields, probes)
             requests[as_json] = {field: tf.constant([_as_lines(probe)[field] for probe in probes]) for field in fields}
             expected[name] = expected[as_json] = list(reference.answer(fields, probes))
-    functions, probe = (
-        signatures.serving_signatures(pipeline),
-        verification.probes(pipeline, task.forms()["serving_default"])[0],
-    )
+    with acceleration.applied():
+        functions = signatures.serving_signatures(pipeline)
+    probe = verification.probes(pipeline, task.forms()["serving_default"])[0]
     return _Version(
         functions,
-        pipeline.tokenizer.splitter.resources,
+        [*pipeline.tokenizer.splitter.resources, *acceleration.resources],
         requests | dict.fromkeys(("tokenize", *task.large_outputs()), text),
         expected,
         signatures.may_be_split(task, functions),
@@ -133,8 +157,9 @@ def _of_pipeline(pipeline: Pipeline) -> _Version:
     )
 
 
-def _of_keras_model(model: KerasExport) -> _Version:
-    function, probes = signatures.trace(model.answer, model.specs()), model.probes()
+def _of_keras_model(model: KerasExport, acceleration: Acceleration) -> _Version:
+    with acceleration.applied():
+        function, probes = signatures.trace(model.answer, model.specs()), model.probes()
     if in_python := nodes_of_type(function, ("PyFunc", "PyFuncStateless", "EagerPyFunc")):
         raise InputError(
             f"These layers call Python, which a server cannot: {model.layers_in(in_python)}. Use TensorFlow ops in "
@@ -148,7 +173,7 @@ def _of_keras_model(model: KerasExport) -> _Version:
         )
     return _Version(
         {"serving_default": function},
-        model.resources(),
+        [*model.resources(), *acceleration.resources],
         {"serving_default": probes},
         {"serving_default": split_rows(outputs)},
         all(values.shape[1:].is_fully_defined() for values in function.structured_outputs.values()),
@@ -161,16 +186,20 @@ def _as_lines(example: dict[str, Any]) -> dict[str, str]:
     return {field: value if isinstance(value, str) else "\n".join(value) for field, value in example.items()}
 
 
-def _verify(folder: Path, version: _Version) -> None:
+def _verify(folder: Path, version: _Version, quantize: str) -> None:
     responses = verification.ask_fresh_process(folder, version.requests)
     for name, answers in version.expected.items():
         actual = (
             list(map(json.loads, responses[name]["json"])) if name.startswith("json") else split_rows(responses[name])
         )
-        agreement, error = verification.compare(answers, actual)
-        if agreement < 1 or not np.less(error, 1e-4):
+        share, error = verification.compare(answers, actual)
+        is_right = share == 1 and np.less(error, 1e-4)
+        if quantize != "none":  # Rounding may tip any one answer, so the typical one is judged.
+            errors = [verification.compare([one], [other])[1] for one, other in zip(answers, actual, strict=True)]
+            is_right = np.isfinite(error) and np.median(errors) <= agreement.LARGEST_ERROR[quantize]
+        if not is_right:
             raise InputError(
-                f"The export's signature {name} disagrees with the model ({agreement:.0%} of answers equal, error "
+                f"The export's signature {name} disagrees with the model ({share:.0%} of answers equal, error "
                 f"{error:.2g}), so it was not published. Check that the weights are finite, and that no layer of your "
                 "own is random outside training."
             )
@@ -179,7 +208,9 @@ def _verify(folder: Path, version: _Version) -> None:
 def _commands(base: Path, sample: dict[str, Any]) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.resolve().name).strip("_") or "model"
     body = json.dumps(sample, default=bytes.decode)
-    pooling = " ".join(f"-e {variable}={value}" for variable, value in cpu_settings.POOLING.items())
+    pooling = " ".join(
+        f"-e {variable}={value}" for variable, value in (cpu_settings.POOLING | cpu_settings.ON_X86).items()
+    )
     return (
         f"  docker run --rm -p 8500:8500 -p 8501:8501 -v {shlex.quote(f'{base.resolve()}:/models/{name}')} "
         f"-e MODEL_NAME={name} {pooling} {_SERVER_IMAGE} --enable_batching "

@@ -9,7 +9,7 @@ CALLS = {
     "pretraining_dataset": (
         "corpus, tokenizer, *, batch_size=32, seed=0, split='all', layout='auto', encoding=None, **settings"
     ),
-    "export.saved_model": "pipeline, output",
+    "export.saved_model": "pipeline, output, *, quantize='none', data=None, **options",
     "export.tflite": (
         "pipeline, output, *, quantize='none', inputs=None, fixed_length=None, max_bytes=None, data=None, **options"
     ),
@@ -78,8 +78,8 @@ FLAGS = {
         eval_share patience calibrate
         task {_TRAINING} {_READING} {_SETTINGS}""",
     "evaluate": f"""model data errors per_label batch_size examples seed layout mask_rate whole_words sentence_task
-        objective dictionary reranker exact {_OF_A_TASK}""",
-    "predict": f"model data output explain batch_size reranker exact {_OF_A_TASK}",
+        objective dictionary quantize reranker exact {_OF_A_TASK}""",
+    "predict": f"model data output explain batch_size quantize reranker exact {_OF_A_TASK}",
     "index": """model data output text_column separator encoding task revision subfolder lowercase max_length pooling
         layers normalize prompt query_prompt document_prompt""",
     "tokenize": "model data lowercase text_column encoding separator",

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
-PEERS = ("torch==2.13.0", "transformers>=5,<6", "onnx", "onnxruntime", "sympy", "tokenizers>=0.23,<0.24")
+PEERS = ("torch==2.13.0", "transformers>=5,<6", "onnx", "onnxruntime", "openvino", "sympy", "tokenizers>=0.23,<0.24")
 _IN_OUR_ENVIRONMENT = ("with_bert_keras", "with_kerashub")  # KerasHub is a dependency, on the very same TensorFlow.
 
 

@@ -41,7 +41,6 @@ def make_export(target, folder, transformers_4):
         reduce_range=True,
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )
-    Path(plain).unlink()
 
 
 def classify(folder, precision):

@@ -13,7 +13,9 @@ EXAMPLE = "bert-keras evaluate --model runs/mine --data dev.csv"
 REQUIRED = ("model", "data")
 _FOR_CORPORA = ("examples", "layout", "seed")
 _FOR_EXAMPLES = ("per_label", "errors", "batch_size", *flags.READING)
-OPTIONAL = names_of(("task", "reranker", "exact"), _FOR_EXAMPLES, flags.TASK_SETTINGS, _FOR_CORPORA, ObjectiveOptions)
+OPTIONAL = names_of(
+    ("task", "quantize", "reranker", "exact"), _FOR_EXAMPLES, flags.TASK_SETTINGS, _FOR_CORPORA, ObjectiveOptions
+)
 
 
 def run(data: str, **options: Any) -> None:

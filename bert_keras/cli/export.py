@@ -10,7 +10,8 @@ from bert_keras.settings.validation import take
 
 EXAMPLE = "bert-keras export --model runs/mine --format saved_model --output serving/mine"
 REQUIRED = ("model", "format", "output")
-_FOR_MEDIAPIPE = ("quantize", "fixed_length", "data", *flags.READING)
+_FOR_SAVED_MODEL = ("quantize", "data", *flags.READING)
+_FOR_MEDIAPIPE = ("fixed_length", *_FOR_SAVED_MODEL)
 _FOR_TFLITE = ("inputs", "max_bytes", *_FOR_MEDIAPIPE)
 OPTIONAL = ("task", *_FOR_TFLITE, *flags.TASK_SETTINGS)
 
@@ -21,7 +22,7 @@ def run(format: str, output: str, **options: Any) -> None:
 
     check_choice("format", format, ("saved_model", "tflite", "mediapipe", "word2vec", *FORMATS))
     for_tflite = take(options, _FOR_TFLITE)
-    taken = {"tflite": _FOR_TFLITE, "mediapipe": _FOR_MEDIAPIPE}.get(format, ())
+    taken = {"tflite": _FOR_TFLITE, "mediapipe": _FOR_MEDIAPIPE, "saved_model": _FOR_SAVED_MODEL}.get(format, ())
     if unused := [
         name for name, value in for_tflite.items() if name not in taken and (name, value) != ("quantize", "none")
     ]:
@@ -35,7 +36,7 @@ def run(format: str, output: str, **options: Any) -> None:
         elif format == "word2vec":
             written = export.word2vec(pipeline, output)
         elif format == "saved_model":
-            written = export.saved_model(pipeline, output)
+            written = export.saved_model(pipeline, output, **for_tflite)
         else:
             written = export.checkpoint(pipeline, output, format)
     print(written)

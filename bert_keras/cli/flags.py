@@ -24,7 +24,7 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "teacher": (str, "The fine-tuned model to learn from."),
     "student": (
         str,
-        "The model that learns, or static for a table of token vectors. Default: the teacher, cut down by --student_layers.",
+        "The model that learns, or static for token vectors. Default: the teacher, cut down by --student_layers.",
     ),
     "config": (str, "An architecture to start from scratch, such as bert_tiny, or a JSON file of one."),
     "size": (int, "The most tokens that the vocabulary may have."),
@@ -33,7 +33,6 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "per_label": (bool, "Also give each label's precision, recall and F1."),
     "errors": (str, "A .csv, .xlsx or .jsonl file for the mistakes, the most confident first."),
     "format": (str, "saved_model, tflite, mediapipe, huggingface, tf1, kerashub or word2vec."),
-    "quantize": (str, "For TFLite: none, int8 or float16."),
     "inputs": (str, "For TFLite: text or ids."),
     "fixed_length": (int, "For TFLite: static inputs and outputs, and this many tokens in a row."),
     "max_bytes": (int, "For TFLite with --inputs text --fixed_length N: the size of a text. Default: 16 N."),

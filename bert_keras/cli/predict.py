@@ -15,6 +15,7 @@ OPTIONAL = (
     "explain",
     "task",
     "batch_size",
+    "quantize",
     "reranker",
     "exact",
     *flags.READING,

@@ -44,8 +44,9 @@ def from_teacher(teacher: Pipeline, source: str) -> Checkpoint:
     table = (table / np.sqrt(np.mean(table[is_ordinary] ** 2)) / 10).astype(np.float32)
 
     config = BertConfig(
-        model_type=STUDENT, vocab_size=len(table), hidden_size=table.shape[1], num_hidden_layers=0, num_attention_heads=1,
-        type_vocab_size=0, max_position_embeddings=2**16, hidden_dropout_prob=0.0, classifier_pooling="mean",
+        model_type=STUDENT, vocab_size=len(table), hidden_size=table.shape[1], num_hidden_layers=0,
+        num_attention_heads=1, type_vocab_size=0, max_position_embeddings=2**16, hidden_dropout_prob=0.0,
+        classifier_pooling="mean",
     )  # fmt: skip
     task = dataclasses.replace(teacher.task, **SETTINGS)
     weights = {"embeddings/tokens/embeddings": table.copy}

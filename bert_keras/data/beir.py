@@ -18,7 +18,7 @@ def recognizes(data: Any) -> bool:
 
 
 def judged_queries(folder: Path, options: ReadOptions) -> tuple[list[str], list[dict[str, int]]]:
-    """The queries that have judgments, each with the relevance of documents by id. They are test.tsv's, or dev.tsv's."""
+    """The queries that test.tsv, or else dev.tsv, judges, each with the relevance of documents by id."""
     paths = [folder / "qrels" / name for name in ("test.tsv", "dev.tsv")]
     file = TextFile(next(filter(Path.exists, paths), paths[0]), options.get("encoding"))
     texts = {query.id: query.text for query in documents.read(folder / "queries.jsonl", options)}
@@ -39,5 +39,6 @@ def _rows(file: TextFile) -> Iterator[tuple[str, str, str, int]]:
             yield file.where(number), cells[0], cells[1], int(cells[2])
         elif line.strip() and number > 1:
             raise InputError(
-                f"{file.where(number)}: {quote(line)} is not a query, a document and a whole number, separated by tabs. Fix it."
+                f"{file.where(number)}: {quote(line)} is not a query, a document and a whole number, "
+                "separated by tabs. Fix it."
             )

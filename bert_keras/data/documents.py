@@ -33,7 +33,8 @@ def read(data: Data, options: ReadOptions) -> Iterator[Document]:
         for column in (_TEXT, _ID):
             holding = [key for key, cell in others.items() if as_text(cell) == example.get(column.field)]
             named = [key for key in holding if spellings(key) & set(column.all_names)]
-            others.pop((named or holding or [None])[0], None)  # type: ignore[arg-type]
+            for key in (named or holding)[:1]:
+                del others[key]
         title = example.get("title", "")
         yield Document(
             example.get("id") or None, example["text"], "" if title == example["text"] else title, others, example.where

@@ -60,11 +60,11 @@ class Block(parts.BuiltLayer):
     def after_attention(self, tokens: tf.Tensor, attended: tf.Tensor, training: bool) -> tf.Tensor:
         tokens += self.dropout(attended, training=training)
         if self.config.family.pre_norm:
-            return tokens + self.dropout(self._feed_forward(self.output_norm(tokens), training), training=training)
+            return tokens + self.dropout(self.feed_forward(self.output_norm(tokens), training), training=training)
         tokens = self.attention_norm(tokens)
-        return self.output_norm(tokens + self.dropout(self._feed_forward(tokens, training), training=training))
+        return self.output_norm(tokens + self.dropout(self.feed_forward(tokens, training), training=training))
 
-    def _feed_forward(self, tokens: tf.Tensor, training: bool) -> tf.Tensor:
+    def feed_forward(self, tokens: tf.Tensor, training: bool) -> tf.Tensor:
         activation, expanded = parts.ACTIVATIONS[self.config.hidden_act], self.expand(tokens)
         if training and self.expand.lora_enabled:
             # LoRA is chosen to save memory, and GELU's intermediate results are the largest tensors that a step keeps.

@@ -58,17 +58,21 @@ class MaskedLanguageHead(parts.BuiltLayer):
                 self.table = parts.table(config.vocab_size, size, initialize, "table")
 
     def call(self, encoded: Tensors) -> Tensors:
-        """`sequence_output` [rows, picks, hidden] and `token_table` -> [rows, picks, vocabulary]"""
+        """`sequence_output` [rows, picks, hidden] and `token_table` -> [rows, picks, vocabulary or `candidates`]"""
         picked = encoded["sequence_output"]
         table = encoded["token_table"] if self.config.tie_word_embeddings else parts.table_of(self.table)
-        vectors = tf.reshape(picked, [-1, picked.shape[-1]])
+        vectors, candidates = tf.reshape(picked, [-1, picked.shape[-1]]), encoded.get("candidates")
+        table = table if candidates is None else tf.gather(table, candidates)
         if self.config.family.transforms_predictions:
-            logits = self.against(self.norm(self.activation(self.transform(vectors))), table)
-            logits = tf.nn.bias_add(logits, tf.convert_to_tensor(self.bias))
+            logits, bias = (
+                self.against(self.norm(self.activation(self.transform(vectors))), table),
+                tf.convert_to_tensor(self.bias),
+            )
+            logits = tf.nn.bias_add(logits, bias if candidates is None else tf.gather(bias, candidates))
         else:
             logits = self.against(vectors, table)
-        shape = [*tf.unstack(tf.shape(picked)[:2]), self.config.vocab_size]
-        return {"logits": tf.reshape(tf.cast(logits, tf.float32), shape)}
+        width = self.config.vocab_size if candidates is None else tf.size(candidates)
+        return {"logits": tf.reshape(tf.cast(logits, tf.float32), [*tf.unstack(tf.shape(picked)[:2]), width])}
 
     def against(self, vectors: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
         return tf.matmul(vectors, table, transpose_b=True)

@@ -101,7 +101,8 @@ def table(rows: int, size: int, initialize: Initializer, name: str) -> keras.Lay
 
 def table_of(layer: keras.layers.Embedding) -> tf.Tensor:
     """[rows, size] in floating point, whether or not the layer is quantized."""
-    return layer(tf.range(layer.input_dim)) if layer.quantization_mode else tf.convert_to_tensor(layer.embeddings)
+    is_reduced = layer.quantization_mode or "call" in vars(layer)  # An export has put its own lookup in.
+    return layer(tf.range(layer.input_dim)) if is_reduced else tf.convert_to_tensor(layer.embeddings)
 
 
 class BuiltLayer(keras.Layer):

@@ -32,6 +32,7 @@ from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Phase
 
 FROZEN_ENCODER_RATE = 1e-3  # Only new weights are trained, so a high rate can damage nothing.
+_FEW = 32  # Examples of each label, on average.
 _LORA_RATE_FACTOR = 15  # The updates start at zero, and there are few of them.
 
 
@@ -96,6 +97,9 @@ class FineTuning(Job):
             )
         self.summary = summary.summarize(self.task, self.examples, self.report, self.held_out)
         summary.log_summary(self.summary)
+        is_few = len(self.examples) <= _FEW * len(self.summary["labels"]) and not self.task.settings().get("pairs")
+        if is_few and self.task.learns_from_few and type(self) is FineTuning:
+            log.info("With so few examples of each label, --few_shot from a sentence embedder usually does better.")
 
     def command_of(self, task: Any, model: Any, train: Data) -> dict[str, Any]:
         return {"task": tasks.task_class(task).name, "model": model, "train": train}

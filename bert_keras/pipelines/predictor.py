@@ -151,7 +151,7 @@ class Predictor(abc.ABC):
         return np.array(vectors, np.float32) if vectors else self.embed([""], kind)[:0]
 
     def explainer(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
-        raise InputError("An export cannot explain its answers, which takes gradients. Pass the model folder.")
+        raise InputError("Explanations take gradients, which only a plain model has. Pass the model folder alone.")
 
     def _stream_with_examples(
         self, data: Data, batch_size: int | None, explain: bool, options: ReadOptions
@@ -213,7 +213,8 @@ class Predictor(abc.ABC):
 
     def score_retrieval(self, folder: Path, batch_size: int | None, options: ReadOptions) -> dict[str, float]:
         """As the published scores are had: one vector for each document, of its title and as much text as fits."""
-        (queries, judgments), ids = beir.judged_queries(folder, options), []
+        queries, judgments = beir.judged_queries(folder, options)
+        ids: list[str] = []
         if self.task.forms()["serving_default"] == ("query",):  # A search has its documents already.
             answers = self.predict(queries, batch_size=batch_size or len(queries))
             return ranking.scores(

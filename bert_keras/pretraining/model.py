@@ -76,13 +76,16 @@ class BertPretrainer(ModelWithLoss):
         if picks is not None:
             encoded["sequence_output"] = encoded["sequence_output"][:, 1:]
         encoded["token_table"] = parts.table_of(self.encoder.embeddings.tokens)
-        return outputs | {one.output: getattr(self, one.head_name)(encoded)["logits"] for one in self.objectives}
+        return outputs | {
+            one.output: getattr(self, one.head_name)(encoded | outputs)["logits"] for one in self.objectives
+        }
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
         outputs = self(inputs, training=training)
         measures = {name: values for one in self.objectives for name, values in one.measure(outputs, targets).items()}
-        compared = {one.output: one.compare(outputs, targets) for one in self.objectives}
-        return self.users.apply(measures, lambda: compared, targets, training)
+        return self.users.apply(
+            measures, lambda: {one.output: one.compare(outputs, targets) for one in self.objectives}, targets, training
+        )
 
     @classmethod
     def from_pretrained(

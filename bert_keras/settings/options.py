@@ -139,7 +139,7 @@ class DistillOptions(_SupervisedOptions, total=False):
 class ObjectiveOptions(LengthOption, total=False):
     """How pretraining examples are made."""
 
-    objective: Annotated[str, "masked (BERT, the default) or replaced (ELECTRA)."]
+    objective: Annotated[str, "masked (BERT, the default), sampled (a faster estimate of it) or replaced (ELECTRA)."]
     mask_rate: Annotated[float, "The share of tokens to predict. Default: 0.15."]
     whole_words: Annotated[bool, "Mask whole words. Chinese needs the [chinese] extra."]
     dictionary: Annotated[PathLike, "A file of terms, one on each line, to mask whole. It implies --whole_words."]
@@ -168,6 +168,9 @@ class SearchOptions(TypedDict, total=False):
 
 class LoadOptions(TaskOptions, HubOptions, SearchOptions, ObjectiveOptions, total=False):
     early_exit: bool
+    quantize: Annotated[
+        str, "none or int8; also bfloat16 for a SavedModel, predict and evaluate, or float16 for TFLite."
+    ]
 
 
 class KerasOptions(TypedDict, total=False):

@@ -7,10 +7,10 @@ import platform
 # system, which zeroes it page by page: a quarter of BERT-base's time, and half of Tiny's.
 POOLING = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_CPU_BFC_MEM_LIMIT_IN_MB": str(2**24)}  # The default is 64 GB.
 # TensorFlow leaves oneDNN off without AVX-512, though it does attention's small products twice as fast.
-_ON_X86 = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+ON_X86 = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
 def prefer_fast_settings() -> None:
     """A value that the user has set stays. TensorFlow reads each once, so this is best done before its import."""
-    for name, value in (POOLING | (_ON_X86 if platform.machine() == "x86_64" else {})).items():
+    for name, value in (POOLING | (ON_X86 if platform.machine() == "x86_64" else {})).items():
         os.environ.setdefault(name, value)

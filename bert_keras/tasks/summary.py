@@ -16,7 +16,6 @@ from bert_keras.tasks import labels as label_names
 from bert_keras.tasks.contract import Task
 
 SAMPLE_SIZE = 5
-_FEW = 32  # Examples of each label, on average.
 _RARE = 2  # A label with no more examples than this is hardly learned.
 
 
@@ -41,10 +40,6 @@ def summarize(
     if (rare := [label for label, count in counts.items() if count <= _RARE]) and counts.total() > 10 * _RARE:
         warnings.append(
             f"These labels have only one or two examples: {listing(rare)}. Check their spelling, or add more."
-        )
-    if len(counts) > 1 and counts.total() <= _FEW * len(counts) and task.learns_from_few:
-        log.info(
-            "With so few examples of each label, `finetune --few_shot` from a sentence embedder usually does better."
         )
     distinct = np.unique(np.stack([inputs, targets], 1), axis=0)[:, 0]
     if conflicts := np.unique(distinct[1:][distinct[1:] == distinct[:-1]]).tolist():

@@ -35,7 +35,7 @@ def vocabulary_cross_entropy(ids: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
         return -tf.math.log(tf.gather_nd(probabilities, gold) + 1e-30), gradient
 
-    return tf.reshape(losses(tf.reshape(logits, [-1, logits.shape[-1]])), tf.shape(ids))
+    return tf.reshape(losses(tf.reshape(logits, [-1, tf.shape(logits)[-1]])), tf.shape(ids))
 
 
 class Compared(NamedTuple):

@@ -7,21 +7,28 @@ import tensorflow as tf
 from support import EXAMPLES, assert_close, toy_config, toy_tokenizer
 
 import bert_keras as bk
+from bert_keras.checkpoints import native
+from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.families import FAMILIES
+from bert_keras.modeling import long_rows, weights
 
 TEXTS = ["ada lives in paris", "bob", "the sky is blue, is it?"]
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=[name for name, family in FAMILIES.items() if family.has_blocks])
 def folder(request, tmp_path_factory):
     """Random weights, in which no two biases or norms are alike."""
     family, folder = FAMILIES[request.param], tmp_path_factory.mktemp("family")
     stored = family.write_config(toy_config(embedding_size=8).to_dict()) | {"pad_token_id": 0}
     keras.utils.set_random_seed(0)
-    config = bk.BertConfig.from_dict(family.read_config(stored) | {"model_type": request.param})
-    model = bk.BertPretrainer(bk.BertEncoder(config))
-    model.set_weights([weight + np.random.normal(0, 0.05, weight.shape) for weight in model.get_weights()])
-    model.save_pretrained(folder, toy_tokenizer())
+    local = {"local_attention": 4, "global_attn_every_n_layers": 2} if family.positions == "rotary" else {}
+    encoder = bk.BertEncoder(
+        bk.BertConfig.from_dict(family.read_config(stored) | local | {"model_type": request.param})
+    )
+    encoder.set_weights([weight + np.random.normal(0, 0.05, weight.shape) for weight in encoder.get_weights()])
+    native.write(
+        Checkpoint("", encoder.config, toy_tokenizer().vocabulary, weights.dump(encoder.stored_layers())), folder
+    )
     return folder
 
 
@@ -55,7 +62,8 @@ def test_a_mask_or_a_bias_hides_later_tokens(encoder):
 
 
 def test_it_survives_hugging_faces_format_and_a_keras_file(folder, encoder, tmp_path):
-    model = bk.Pipeline.create("classification", folder, labels=["x", "y"])
+    settings = {"max_new_tokens": 2} if encoder.config.family.causal else {"labels": ["x", "y"]}
+    model = bk.Pipeline.create("generation" if encoder.config.family.causal else "classification", folder, **settings)
     loaded = bk.load(bk.export.checkpoint(model, tmp_path / "exported"))
     assert loaded.network.encoder.config == encoder.config
     assert_close(loaded.predict(TEXTS), model.predict(TEXTS), 1e-6)
@@ -68,9 +76,23 @@ def test_it_survives_hugging_faces_format_and_a_keras_file(folder, encoder, tmp_
 
 @pytest.mark.slow
 def test_it_learns_and_exports(folder, tmp_path):
-    if bk.BertEncoder.from_pretrained(folder).config.model_type in ("bert", "albert", "roberta", "xlm-roberta"):
+    if bk.BertEncoder.from_pretrained(folder).config.model_type in ("bert", "albert", "roberta", "xlm-roberta", "gpt2"):
         pytest.skip("The task contract and the checkpoints' tests export these, with their own tokenizers.")
     model = bk.finetune("tagging", folder, EXAMPLES["tagging"], epochs=60, learning_rate=5e-3, max_length=16)
     assert model.evaluate(EXAMPLES["tagging"])["f1"] == 1
     for export in (bk.export.saved_model(model, tmp_path / "serving"), bk.export.tflite(model, tmp_path / "a.tflite")):
         assert_close(bk.load(export).predict(TEXTS), model.predict(TEXTS))
+
+
+def test_long_rows_in_parts_equal_the_whole_matrix(encoder, monkeypatch):
+    monkeypatch.setattr(long_rows, "LONG", 8)
+    monkeypatch.setattr(long_rows, "_SCORES_AT_ONCE", 1)
+    inputs = toy_tokenizer()(["ada lives in paris. " * 40, "bob"], ["who left? " * 30, "no"], max_length=300)
+    whole = encoder.encode(inputs, attentions=True)["sequence_output"]
+    np.testing.assert_allclose(encoder.encode(inputs)["sequence_output"], whole, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["xlnet_base_cased", "gpt2"])
+def test_pretraining_says_what_it_does_not_offer(name, corpus, tmp_path):
+    with pytest.raises(bk.InputError, match="is not offered"):
+        bk.pretrain(corpus, tmp_path / "run", config=name, steps=1)

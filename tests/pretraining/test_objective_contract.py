@@ -4,10 +4,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import toy_tokenizer
+from support import toy_config, toy_tokenizer
 
 import bert_keras as bk
-from bert_keras.pretraining.objectives import SENTENCE_OBJECTIVES, TOKEN_OBJECTIVES
+from bert_keras.pretraining import preparation, shards
+from bert_keras.pretraining.objectives import SENTENCE_OBJECTIVES, TOKEN_OBJECTIVES, replaced_tokens
 
 CHOICES = [(name, "next") for name in TOKEN_OBJECTIVES] + [
     ("masked", name) for name in SENTENCE_OBJECTIVES if name != "next"
@@ -32,3 +33,61 @@ def test_it_is_learned_summed_and_saved(toy, corpus, tmp_path, objective, senten
         keras.saving.load_model(tmp_path / "model.keras"),
     ):
         tf.nest.map_structure(np.testing.assert_array_equal, loaded(batch[0]), model(batch[0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("objective", ["replaced", "sampled"])
+def test_an_objective_that_draws_resumes_exactly_and_leaves_an_ordinary_model(toy, corpus, tmp_path, objective):
+    class Interrupt(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            if batch == 3:
+                raise KeyboardInterrupt
+
+    options = {
+        "model": toy,
+        "steps": 6,
+        "batch_size": 4,
+        "max_length": 16,
+        "objective": objective,
+        "checkpoint_every": 2,
+    }
+    whole = bk.pretrain(corpus, tmp_path / "whole", **options)
+    with pytest.raises(KeyboardInterrupt):
+        bk.pretrain(corpus, tmp_path / "run", callbacks=[Interrupt()], **options)
+    tf.nest.map_structure(
+        np.testing.assert_array_equal,
+        bk.pretrain(corpus, tmp_path / "run", **options).get_weights(),
+        whole.get_weights(),
+    )
+    assert len(bk.load(tmp_path / "run").embed("ada")) == 32
+
+
+def test_the_generators_tokens_are_drawn_by_their_probabilities_and_only_where_masked(toy, corpus):
+    logits = np.random.default_rng(0).normal(0, 2, 300).astype(np.float32)
+    draws = np.random.default_rng(1).random((1, 500), np.float32)
+    sampled = replaced_tokens._sample(tf.constant(np.tile(logits, (1, 500, 1))), tf.constant(draws))
+    assert np.mean(sampled == np.searchsorted(np.cumsum(tf.nn.softmax(logits)), draws)) > 0.99
+
+    inputs, targets = next(iter(bk.pretraining_dataset(corpus, toy_tokenizer(), objective="replaced", max_length=32)))
+    is_replaced = bk.BertPretrainer.from_pretrained(toy, objective="replaced")(inputs)["is_replaced"].numpy()
+    at_masks = (
+        np.take_along_axis(is_replaced, inputs["masked_positions"].numpy(), 1) * targets["masked_weights"].numpy()
+    )
+    assert is_replaced.sum() == at_masks.sum() > 0.9 * np.sum(targets["masked_weights"])
+
+
+def test_the_sampled_loss_estimates_the_whole_one(corpus):
+    model = bk.BertPretrainer(bk.BertEncoder(toy_config(vocab_size=8000)), objective="sampled")
+    batch = next(iter(bk.pretraining_dataset(corpus, toy_tokenizer(), objective="sampled", max_length=32)))
+    estimate, whole = (model.measure(*batch, training=training)["mlm_loss"] for training in (True, False))
+    assert model(batch[0], training=True)["mlm_logits"].shape[-1] < 700
+    np.testing.assert_allclose(estimate, whole, atol=0.1)
+
+
+def test_a_dictionarys_terms_are_masked_whole_and_name_the_prepared_corpus(tmp_path):
+    (corpus := tmp_path / "corpus.txt").write_text("使用语言模型。 John Smith left.", "utf-8")
+    (terms := tmp_path / "terms.txt").write_text("用语言模 9 n\njohn smith\nlef\n", "utf-8-sig")
+    plain, own = (preparation.prepare(corpus, toy_tokenizer(), True, dictionary=d) for d in (None, str(terms)))
+    assert plain.folder != own.folder
+    begins = (own.split(0)[0].read(0, 11) & shards.BEGINS_WORD) > 0
+    assert begins.tolist() == [1, 1, 0, 0, 0, 1, 1, 1, 0, 1, 1]

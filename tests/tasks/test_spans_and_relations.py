@@ -42,7 +42,7 @@ def test_the_decoders_equal_brute_force(max_length):
         toy_tokenizer(),
     )
     features = task.featurize(tokenizer, {"text": unicode.decode_strings(tf.constant(TEXTS))})
-    outputs = random_outputs(features, np.random.default_rng(0), -1.2)
+    outputs = random_outputs(features, np.random.default_rng(0), -0.8)
     answer = {
         name: values.numpy() for name, values in tf.function(task.decode, autograph=False)(outputs, features).items()
     }

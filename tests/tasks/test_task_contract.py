@@ -15,6 +15,7 @@ from public_surface import check_signatures
 from support import EXAMPLES, assert_close, save_toy_relative, slow_but_for, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
+from bert_keras.export.acceleration import Accelerated
 from bert_keras.pipelines import string_inputs
 from bert_keras.tasks import TASKS
 from bert_keras.text.packing import ENCODER_INPUTS
@@ -127,6 +128,14 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
             else:
                 assert np.isfinite(values).all()
                 np.testing.assert_allclose(actual, first, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quantize", ["int8", "bfloat16"])
+def test_it_keeps_its_answers_in_reduced_precision(trained, quantize):
+    reduced, metric = Accelerated(trained.pipeline, quantize), trained.pipeline.task.main_metric
+    assert reduced.evaluate(trained.examples)[metric] > 0.999
+    assert reduced.predict(trained.inputs) != trained.predictions
 
 
 @pytest.mark.parametrize("options", [{}, {"inputs": "ids"}], ids=["text", "ids"])

@@ -4,9 +4,14 @@ from bert_keras.errors import check_choice
 from bert_keras.pretraining.objectives.contract import Objective
 from bert_keras.pretraining.objectives.masked_tokens import MaskedTokens
 from bert_keras.pretraining.objectives.replaced_tokens import ReplacedTokens
+from bert_keras.pretraining.objectives.sampled_tokens import SampledTokens
 from bert_keras.pretraining.objectives.sentence_pairs import NextSentence, NoSentenceTask, SentenceOrder
 
-TOKEN_OBJECTIVES: dict[str, Objective] = {"masked": MaskedTokens(), "replaced": ReplacedTokens()}
+TOKEN_OBJECTIVES: dict[str, Objective] = {
+    "masked": MaskedTokens(),
+    "sampled": SampledTokens(),
+    "replaced": ReplacedTokens(),
+}
 SENTENCE_OBJECTIVES = {"next": NextSentence(), "order": SentenceOrder(), "none": NoSentenceTask()}
 
 
