@@ -88,17 +88,20 @@ class _Int8Kernel(tf.saved_model.experimental.TrackableResource):
         return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=self._name)
 
     def _initialize(self) -> tf.Operation:
-        def seconds(product: Callable[..., tf.Tensor]) -> tf.Tensor:
-            times = [tf.timestamp()]
+        def timed(product: Callable[..., tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+            times, sums = [tf.timestamp()], []
             for _ in range(4):
                 ones = tf.fill([256, 256], tf.cast(times[-1] > 0, tf.float32))  # Not a constant, so each run is real.
-                with tf.control_dependencies(
-                    [tf.reduce_sum(product(tf.cast(ones, tf.uint8), ones[:, :32], ones[0, :32]))]
-                ):
+                sums.append(tf.reduce_max(product(tf.cast(ones, tf.uint8), ones[:, :32], ones[0, :32])))
+                with tf.control_dependencies(sums[-1:]):
                     times.append(tf.timestamp())
-            return tf.reduce_min(tf.stack(times[1:]) - tf.stack(times[:-1]))
+            return tf.reduce_min(tf.stack(times[1:]) - tf.stack(times[:-1])), tf.reduce_sum(sums)
 
-        is_fast = tf.function(lambda: seconds(_in_int8) < 10 * seconds(_in_float32) + 2e-3, autograph=False)()
+        def compare() -> tf.Tensor:
+            (seconds, result), (float_seconds, float_result) = timed(_in_int8), timed(_in_float32)
+            return (seconds < 10 * float_seconds + 2e-3) & tf.equal(result, float_result)
+
+        is_fast = tf.function(compare, autograph=False)()
         return tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=is_fast)
 
     def _is_fast(self) -> tf.Tensor:

@@ -5,6 +5,7 @@ python scripts/check_with_transformers.py PYTHON_WITH_TRANSFORMERS
 
 import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,20 @@ with tempfile.TemporaryDirectory() as name:
             pipeline = bk.Pipeline.create(task, start, **labels)
             jobs.append((str(bk.export.checkpoint(pipeline, f"{start}-{task}")), HEADS[task]))
             expected.append(pipeline.network(pipeline.tokenizer(*PAIR))["logits"].numpy().ravel()[:500])
+    shutil.unpack_archive(
+        Path(__file__).parents[1] / "tests/fixtures/transformers.tar.xz", theirs := Path(name) / "theirs"
+    )
+    for folder in sorted(theirs.glob("*-*")):
+        head = folder.name.rpartition("-")[2]
+        pipeline = bk.load(folder, "fill_mask" if head == "MaskedLM" else None)
+        inputs = pipeline.tokenizer(*PAIR)
+        inputs |= (
+            {"positions": np.indices(inputs["token_ids"].shape, np.int32)[1]}
+            if pipeline.task.reads == "positions"
+            else {}
+        )
+        jobs.append((str(bk.export.checkpoint(pipeline, f"{folder}.exported")), head))
+        expected.append(pipeline.network(inputs)["logits"].numpy().ravel()[:500])
     printed = subprocess.check_output([sys.argv[1], "-c", PEER], input=json.dumps(jobs), text=True)
 for (folder, _), ours, line in zip(jobs, expected, printed.splitlines(), strict=True):
     np.testing.assert_allclose(json.loads(line), ours, atol=1e-4, err_msg=folder)

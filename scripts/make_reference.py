@@ -27,7 +27,8 @@ def public_objects():
             members = {name: value}
         for full_name, member in members.items():
             yield full_name, member
-            for base in member.__mro__ if inspect.isclass(member) else ():
+            bases = member.__mro__ if inspect.isclass(member) else ()
+            for base in bases[:1] if member is bk.Index else bases:  # What it shares with a pipeline is listed there.
                 for method in vars(base) if base.__module__.startswith("bert_keras") else ():
                     function = inspect.getattr_static(base, method)
                     function = getattr(function, "__func__", function)

@@ -63,6 +63,29 @@ def small_checkpoint():
     return rounded(model(torch.tensor([[2, 5, 6, 7, 3]])).logits.softmax(-1)[0])
 
 
+def continuations():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name := "distilbert/distilgpt2")
+    model, found = transformers.AutoModelForCausalLM.from_pretrained(name), {}
+    for text in TEXTS:
+        ids = tokenizer(text, return_tensors="pt")["input_ids"]
+        found[text] = tokenizer.decode(
+            model.generate(ids, max_new_tokens=30, do_sample=False)[0, ids.shape[1] :], skip_special_tokens=True
+        )
+    return found
+
+
+def later_families():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name := "answerdotai/ModernBERT-base")
+    long = tokenizer(" ".join(TEXTS * 8), return_tensors="pt")  # Longer than a local window.
+    return {
+        "continuations": continuations(),
+        "mpnet": rounded(
+            SentenceTransformer("sentence-transformers/all-mpnet-base-v2").encode([*TEXTS, " ".join(TEXTS * 8)])[:, ::7]
+        ),
+        "modernbert": rounded(transformers.AutoModel.from_pretrained(name)(**long)[0][0, ::20, ::EVERY]),
+    }
+
+
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
     references = {
@@ -73,5 +96,5 @@ if __name__ == "__main__":
         "embeddings": rounded(SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(TEXTS)[:, ::7]),
         "reranker": rounded(CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2").predict([(QUERY, t) for t in TEXTS])),
         "scores_of_a_b_c": small_checkpoint(),
-    }
+    } | later_families()
     (FIXTURES / "references.json").write_text(json.dumps(references, ensure_ascii=False) + "\n")

@@ -1,4 +1,4 @@
-"""bert-keras beside transformers, ONNX Runtime, KerasHub and tokenizers, on the same text with the same threads.
+"""bert-keras beside transformers, ONNX Runtime, OpenVINO, KerasHub and tokenizers, on the same text and threads.
 
 python benchmarks/speed DATA [ROW...]
 DATA has the folders sst2 (train.tsv, dev.tsv), squad_v1 (a .json) and sotu (.txt files).
@@ -6,6 +6,7 @@ DATA has the folders sst2 (train.tsv, dev.tsv), squad_v1 (a .json) and sotu (.tx
 
 import argparse
 import json
+import os
 import random
 import re
 import subprocess
@@ -19,8 +20,8 @@ from comparison import Arena, show
 import bert_keras as bk
 
 MODELS = {"Base": "google-bert/bert-base-uncased", "Tiny": "google/bert_uncased_L-2_H-128_A-2"}
-OURS, TORCH, ONNX, HUB = "bert-keras", "transformers", "ONNX Runtime", "KerasHub"
-TOLERANCES = {TORCH: 1e-4, ONNX: 1e-4, HUB: 0.02}  # KerasHub has the other GELU.
+OURS, TORCH, ONNX, VINO, HUB = "bert-keras", "transformers", "ONNX Runtime", "OpenVINO", "KerasHub"
+TOLERANCES = {TORCH: 1e-4, ONNX: 1e-4, VINO: 1e-4, HUB: 0.02}  # KerasHub has the other GELU.
 
 
 def sst2(split):
@@ -58,15 +59,20 @@ def serve():
     base = classifier("Base")
     sides = {OURS: ("with_bert_keras.classify", export("Base/serving", base / "model"))}
     sides |= {TORCH: ("with_transformers.classify", base), ONNX: onnx("float32"), HUB: ("with_kerashub.classify", base)}
+    sides[VINO] = "with_openvino.classify", base
     with arena.contenders(sides) as race:
-        show("SavedModel, one text", race(dev_batches(1, 100), (OURS, TORCH, ONNX)), 1, TOLERANCES)
+        show("SavedModel, one text", race(dev_batches(1, 100), (OURS, TORCH, ONNX, VINO)), 1, TOLERANCES)
         show("SavedModel, 32 texts a call", race(dev_batches(32, 3 * options.rounds)), 32, TOLERANCES)
 
 
 def predict():
     base, texts = classifier("Base"), [text for text, _ in sst2("dev")]
     sides = {OURS: ("with_bert_keras.predict", export("Base/serving", base / "model"))}
-    sides |= {TORCH: ("with_transformers.classify", base), ONNX: onnx("float32")}
+    sides |= {
+        TORCH: ("with_transformers.classify", base),
+        ONNX: onnx("float32"),
+        VINO: ("with_openvino.classify", base),
+    }
     with arena.contenders(sides) as race:
         results = race([texts] * options.rounds)
     show("predict on the whole file; the peers' input is sorted by length", results, len(texts), TOLERANCES)
@@ -77,6 +83,55 @@ def predict():
     flops = 2 * np.sum(768**2 * ((11 * 12 + 3) * lengths + 9) + 11 * 2 * 768 * lengths**2)
     rate = flops / np.median(results[OURS].seconds)
     print(f"  We reach {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of the matmul peak of {peak / 1e9:.0f}.")
+
+
+def reduced():
+    model = classifier("Base") / "model"
+    sides = {"float32": ("with_bert_keras.classify", export("Base/serving", model))}
+    sides |= {
+        name: ("with_bert_keras.classify", export(f"Base/serving-{name}", model, name)) for name in ("int8", "bfloat16")
+    }
+    with arena.contenders(sides | {f"{ONNX} int8": onnx("int8")}) as race:
+        for size, count in ((1, 100), (32, 3 * options.rounds)):
+            results = race(dev_batches(size, count))
+            show(f"SavedModel in int8, {size} a call", {"int8": results["int8"]} | results, size)
+            show(
+                f"SavedModel in bfloat16, {size} a call",
+                {name: results[name] for name in ("bfloat16", "float32")},
+                size,
+            )
+
+
+def mixed():
+    short, long = dev_batches(31, 2 * options.rounds), passages(600)
+    with arena.contenders({OURS: ("with_bert_keras.classify", classifier("Base") / "model", 512)}) as race:
+        together = race([[*texts, one] for texts, one in zip(short, long, strict=False)])[OURS].seconds
+        apart = race(short)[OURS].seconds + race([[one] for one in long[: len(short)]])[OURS].seconds
+    print(f"\n31 short texts and one of 512 tokens take {np.median(together / apart):.2f}x the time of the two apart.")
+
+
+def generate():
+    name, texts = "distilbert/distilgpt2", [" ".join(passage.split()[:16]) for passage in passages(100)]
+    sides = {OURS: ("with_bert_keras.generate", name, 32), TORCH: ("with_transformers.generate", name, 32)}
+    with arena.contenders(sides) as race:
+        for size in (1, 8):
+            results = race(batches_of(texts, size)[: 3 * options.rounds])
+            show(f"Greedy decoding with distilgpt2, {size} a call, in tokens", results, 32 * size)
+            print(f"  The texts are the same: {results[OURS].answers == results[TORCH].answers}")
+
+
+def long_texts():
+    name = "answerdotai/ModernBERT-base"
+    for length, count in ((1024, 2 * options.rounds), (8192, 1)):
+        with arena.contenders(
+            {OURS: ("with_bert_keras.embed", name, length), TORCH: ("with_transformers.embed", name, length)}
+        ) as race:
+            show(
+                f"ModernBERT-base, {length:,} tokens",
+                race([[text] for text in passages(length)[:count]]),
+                length,
+                {TORCH: 1e-3},
+            )
 
 
 def qa():
@@ -116,6 +171,7 @@ def pretrain():
     for architecture, rows in (("bert_tiny", 3 * 32), ("bert_mini", 2 * 32)):
         folder = arena.make(architecture, "with_bert_keras.make_pretrainer", architecture, MODELS["Tiny"])
         sides = {OURS: ("with_bert_keras.pretrain", folder, options.data / "sotu")}
+        sides["--objective sampled"] = (*sides[OURS], "sampled")
         sides |= {TORCH: ("with_transformers.pretrain", folder), HUB: ("with_kerashub.pretrain", folder)}
         with arena.contenders(sides) as race:
             results = race(batches_of(pairs, rows)[: options.rounds + 1])
@@ -189,9 +245,8 @@ def _show_accuracy(results, labels):
         print(f"  Accuracy of {name} on {len(answers)} texts: {np.mean(answers == labels[: len(answers)]):.4f}")
 
 
-ROWS = {
-    row.__name__: row for row in (serve, predict, qa, int8, finetune, pretrain, tokenize, scale, early_exit, student)
-}
+_INFERENCE = (serve, predict, reduced, mixed, qa, int8, generate, long_texts)
+ROWS = {row.__name__: row for row in (*_INFERENCE, finetune, pretrain, tokenize, scale, early_exit, student)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("rows", nargs="*", help=f"from {', '.join(ROWS)}; by default all")
@@ -204,5 +259,11 @@ runnable = [name for name in ROWS if getattr(options, name, True)]
 if unknown := set(options.rows) - set(runnable):
     parser.error(f"{', '.join(unknown)}: no such row, or its model was not given")
 arena = Arena(options.work.resolve())
+cpu = Path("/proc/cpuinfo").read_text()
+print(
+    *re.findall(r"model name\s*: (.*)", cpu)[:1],
+    f"x {os.cpu_count()}:",
+    *sorted(set(re.findall(r"\b(?:avx2|avx512f|\w*vnni|\w*bf16|amx\w*)\b", cpu))),
+)
 for name in options.rows or runnable:
     ROWS[name]()

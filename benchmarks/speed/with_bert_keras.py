@@ -31,7 +31,7 @@ def make_export(target, model, quantize, exit_threshold=None):
     if target.endswith(".tflite"):
         bk.export.tflite(pipeline, target, quantize=quantize)
     else:
-        bk.export.saved_model(pipeline, target)
+        bk.export.saved_model(pipeline, target, quantize=quantize)
 
 
 def make_pretrainer(folder, architecture, tokenizer):
@@ -41,15 +41,25 @@ def make_pretrainer(folder, architecture, tokenizer):
         bk.export.checkpoint(bk.load(f"{folder}/model"), f"{folder}/{name}", name)
 
 
-def classify(export):
+def classify(export, max_length=None):
     """All the texts in one call, or with a LiteRT file one a call."""
-    model = bk.load(export)
+    model = bk.load(export, **({"max_length": int(max_length)} if max_length else {}))
     return lambda texts: lambda: [row["scores"] for row in model.answer(("text",), [{"text": text} for text in texts])]
 
 
 def predict(export):
     model = bk.load(export)
     return lambda texts: lambda: [list(prediction["scores"].values()) for prediction in model.predict(texts)]
+
+
+def generate(name, tokens):
+    model = bk.load(name, max_new_tokens=int(tokens))
+    return lambda texts: lambda: [answer["output"] for answer in model.predict(texts)]
+
+
+def embed(name, length):
+    model = bk.load(name, max_length=int(length))
+    return lambda texts: lambda: model.embed(texts)
 
 
 def find_answers(export):
@@ -68,14 +78,16 @@ def finetune(folder):
     return prepare
 
 
-def pretrain(folder, corpus):
+def pretrain(folder, corpus, objective="masked"):
     """Answers with the share of the time that was spent waiting for data."""
     import tensorflow as tf
 
-    model = bk.BertPretrainer.from_pretrained(f"{folder}/model")
+    model = bk.BertPretrainer.from_pretrained(f"{folder}/model", objective=objective)
     model.compile(bk.create_optimizer())
     model.optimizer.build(model.trainable_weights)
-    batches = iter(bk.pretraining_dataset(corpus, bk.Tokenizer.from_pretrained(f"{folder}/model")).repeat())
+    batches = iter(
+        bk.pretraining_dataset(corpus, bk.Tokenizer.from_pretrained(f"{folder}/model"), objective=objective).repeat()
+    )
     step = tf.function(model.train_step, [batches.element_spec], autograph=False)
 
     def train(steps):

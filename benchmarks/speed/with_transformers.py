@@ -24,6 +24,30 @@ def classify(folder):
     return lambda texts: lambda: in_batches(run, texts, lambda texts: tokenizer(texts)["input_ids"])
 
 
+def generate(name, tokens):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left", pad_token="<|endoftext|>")
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+
+    def run(texts):
+        inputs = tokenizer(texts, padding=True, return_tensors="pt")
+        ids = model.generate(**inputs, max_new_tokens=int(tokens), do_sample=False, pad_token_id=tokenizer.pad_token_id)
+        return tokenizer.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+
+    return lambda texts: lambda: run(texts)
+
+
+def embed(name, length):
+    tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), transformers.AutoModel.from_pretrained(name)
+
+    @torch.inference_mode()
+    def run(texts):
+        return (
+            model(**tokenizer(texts, truncation=True, max_length=int(length), return_tensors="pt"))[0].mean(1).tolist()
+        )
+
+    return lambda texts: lambda: run(texts)
+
+
 def find_answers(folder):
     tokenizer, model = _load(folder, "BertForQuestionAnswering")
 

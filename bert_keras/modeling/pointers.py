@@ -68,10 +68,10 @@ class RelationHead(SpanHead):
 
     def make_layers(self) -> None:
         super().make_layers()
-        self.roles = self._dense(4 * PAIR_WIDTH, "roles")
+        self.roles = self._dense(5 * PAIR_WIDTH, "roles")
         initialize = parts.initializer(self.config)
         self.distances = _Shared(DISTANCES * PAIR_WIDTH, initialize, name="distances")
-        self.relation_kernel = _Shared((2 * PAIR_WIDTH + 1) * self.relations, initialize, name="relation_kernel")
+        self.relation_kernel = _Shared((3 * PAIR_WIDTH + 1) * self.relations, initialize, name="relation_kernel")
 
     def call(self, encoded: Tensors, training: bool = False) -> Tensors:
         vectors = self.dropout(encoded["sequence_output"], training=training)
@@ -86,11 +86,12 @@ def relation_logits(outputs: Tensors, firsts: tf.Tensor, lasts: tf.Tensor) -> tf
     """[rows, subjects, objects, relations], for the spans whose columns are `firsts` and `lasts` [rows, spans].
 
     A span has one vector as a subject and one as an object, each from both its ends. A pair is read through their
-    sum, with their distance, and through their product.
+    sum with their distance, their product, and, as in SpERT (Eberts and Ulges 2020), the tokens between them.
     """
     roles, spans = outputs["roles"], tf.shape(firsts)[1]
     origins = tf.reshape(tf.range(tf.shape(roles)[0]) * tf.shape(roles)[1], [-1, 1])
-    at_first, at_last = (tf.reshape(half, [-1, 2 * PAIR_WIDTH]) for half in tf.split(roles, 2, axis=-1))
+    *ends, cues = tf.split(roles, [2 * PAIR_WIDTH, 2 * PAIR_WIDTH, PAIR_WIDTH], axis=-1)
+    at_first, at_last = (tf.reshape(part, [-1, 2 * PAIR_WIDTH]) for part in ends)
     subjects, objects = tf.split(tf.gather(at_first, origins + firsts) + tf.gather(at_last, origins + lasts), 2, -1)
     subjects, objects = tf.expand_dims(subjects, 2), tf.expand_dims(objects, 1)
 
@@ -101,7 +102,12 @@ def relation_logits(outputs: Tensors, firsts: tf.Tensor, lasts: tf.Tensor) -> tf
     table = tf.reshape(tf.gather(outputs["distances"], 0), [DISTANCES, PAIR_WIDTH])
     distances = tf.gather(table, DISTANCES // 2 + tf.where(gaps < 0, -steps, steps))
 
-    pairs = tf.concat([tf.nn.relu(subjects + objects + distances), subjects * objects], -1)
-    weights = tf.reshape(tf.gather(outputs["relation_kernel"], 0), [2 * PAIR_WIDTH + 1, -1])
-    logits = tf.matmul(tf.reshape(pairs, [-1, 2 * PAIR_WIDTH]), weights[1:]) + weights[:1]
+    # The tokens between two spans are a difference of running sums. Its logarithm asks whether a cue is there at all.
+    so_far = tf.reshape(tf.cumsum(tf.nn.relu(cues), axis=1), [-1, PAIR_WIDTH])
+    before, through = (tf.gather(so_far, origins + columns) for columns in (tf.maximum(firsts - 1, 0), lasts))
+    forward = tf.expand_dims(before, 1) - tf.expand_dims(through, 2)
+    between = tf.math.log(1 + tf.nn.relu(tf.maximum(forward, tf.transpose(forward, [0, 2, 1, 3]))))
+    pairs = tf.concat([tf.nn.relu(subjects + objects + distances - between), subjects * objects, between], -1)
+    weights = tf.reshape(tf.gather(outputs["relation_kernel"], 0), [3 * PAIR_WIDTH + 1, -1])
+    logits = tf.matmul(tf.reshape(pairs, [-1, 3 * PAIR_WIDTH]), weights[1:]) + weights[:1]
     return tf.reshape(logits, [-1, spans, spans, weights.shape[1]])

@@ -128,15 +128,18 @@ class Relations(Spans):
             )
             columns = (tf.reshape(ranks - window.start + window.column, [1, -1]) for ranks in (firsts, lasts))
             logits = tf.gather(modeling.pointers.relation_logits(window.outputs, *columns), 0)
+            # The head has only seen real entities, so a triple is true only as far as both of its own are.
+            chances = _both_ways(tf.sigmoid(flat.take(tf.gather(found.logits, window.example), entities)))
+            scores = tf.sigmoid(logits) * tf.multiply(*chances)
             is_owned = window.owns(tf.minimum(*_both_ways(firsts)), tf.maximum(*_both_ways(lasts)))
-            is_chosen = (logits > self.least_logit) & (tf.logical_and(*_both_ways(is_real)) & is_owned)
+            is_chosen = (scores > self.threshold) & (tf.logical_and(*_both_ways(is_real)) & is_owned)
             labels = tf.reshape(tf.range(len(self.relation_labels)), [1, 1, -1])
-            return logits, is_chosen, [*_both_ways(entities), labels]
+            return scores, is_chosen, [*_both_ways(entities), labels]
 
         sizes = self.max_length - 2, self.window_stride, self.max_relations
         needed = {name: outputs[name] for name in ("roles", "distances", "relation_kernel")}
-        logits, (subjects, objects, labels), totals = windows.collect(needed, features, *sizes, find, fields=3)
-        fields = {"relation_label_id": (labels, -1), "relation_score": (tf.sigmoid(logits), 0.0)}
+        scores, (subjects, objects, labels), totals = windows.collect(needed, features, *sizes, find, fields=3)
+        fields = {"relation_label_id": (labels, -1), "relation_score": (scores, 0.0)}
         origins = flat.column(tf.range(tf.size(totals)) * self.max_entities)
         for role, entities in zip(_ROLES, (subjects, objects), strict=True):
             fields[f"relation_{role}"] = entities, -1

@@ -49,7 +49,7 @@ def prefixed(text: Text, prefix: str) -> Text:
     is_first = tf.not_equal(text.rows, flat.previous(text.rows, -1))
     sources, ranks = flat.expand(1 + len(prefix) * flat.integers(is_first))
     spread, is_new = text.take(sources), tf.equal(sources, flat.following(sources, -1))
-    added = flat.take(tf.constant(list(map(ord, prefix))), ranks)
+    added = tf.gather([*map(ord, prefix), 0], ranks)
     return spread._replace(code_points=tf.where(is_new, added, spread.code_points))
 
 

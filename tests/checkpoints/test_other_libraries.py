@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tokenizers
 from safetensors.numpy import load_file, save_file
-from support import FIXTURES, assert_close, from_hub, toy_pretrainer, toy_tokenizer, udhr
+from support import FIXTURES, assert_close, from_hub, references, toy_pretrainer, toy_tokenizer, udhr
 
 import bert_keras as bk
 from bert_keras.checkpoints import hub
@@ -207,3 +207,15 @@ def test_a_published_tokenizer_equals_tokenizers(name):
         assert ours["ids"] == theirs.ids, text
         if unicodedata.is_normalized("NFC", text):  # Theirs leave a composed letter's marks out of its offsets.
             assert ours["offsets"] == list(map(list, theirs.offsets)), text
+
+
+@pytest.mark.slow
+def test_published_mpnet_and_modernbert_equal_the_references():
+    texts = references()["texts"]
+    mpnet, modernbert = map(from_hub, ("sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"))
+    np.testing.assert_allclose(
+        bk.load(mpnet).embed([*texts, " ".join(texts * 8)])[:, ::7], references()["mpnet"], atol=1e-4
+    )
+    inputs = bk.Tokenizer.from_pretrained(modernbert)([" ".join(texts * 8)], max_length=512)
+    hidden = bk.BertEncoder.from_pretrained(modernbert)(inputs)["sequence_output"]
+    np.testing.assert_allclose(hidden[0, ::20, :: references()["every"]], references()["modernbert"], atol=1e-4)

@@ -10,7 +10,7 @@ import pytrec_eval
 import serving_checks
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FIXTURES, WORDS, assert_close, cli, from_hub, shared
+from support import FIXTURES, WORDS, assert_close, cli, from_hub, run_example, shared
 
 import bert_keras as bk
 from bert_keras.search import index as index_module
@@ -238,3 +238,12 @@ def test_static_vectors_are_a_mean_that_gensim_reads_and_data_brings_closer(toy,
     trained = bk.distill(toy, "static", texts, task="embedding", epochs=30)
     before, after = (np.sum(one.embed(texts) * teacher, 1).mean() for one in (model, trained))
     assert after > max(before, 0.9)
+
+
+@pytest.mark.slow
+def test_the_chinese_faq_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_example("chinese_faq.py", from_hub("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"))
+    found, served = capsys.readouterr().out.splitlines()
+    assert found.startswith("password 在登录页面")
+    assert "'id': 'password'" in served

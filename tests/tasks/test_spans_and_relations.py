@@ -19,12 +19,12 @@ TEXTS = ["ada lives in 臺北 and bobs film is good, the sky is blue in rome whe
 
 def random_outputs(features, random, bias):
     rows, length = features["token_ids"].shape
-    shapes = {"queries": 4, "keys": 4, "starts": 2, "ends": 2, "roles": 4 * pointers.PAIR_WIDTH}
+    shapes = {"queries": 4, "keys": 4, "starts": 2, "ends": 2, "roles": 5 * pointers.PAIR_WIDTH}
     outputs = {name: random.normal(0, 0.5, (rows, length, width)) for name, width in shapes.items()}
-    outputs["starts"] += bias
+    outputs["starts"] = 2 * outputs["starts"] + bias
     for name, size in (
         ("distances", pointers.DISTANCES * pointers.PAIR_WIDTH),
-        ("relation_kernel", 4 * pointers.PAIR_WIDTH + 2),
+        ("relation_kernel", 6 * pointers.PAIR_WIDTH + 2),
     ):
         outputs[name] = np.tile(random.normal(0, 0.1, size), (rows, 1))
     return {name: tf.constant(values, tf.float32) for name, values in outputs.items()}
@@ -38,7 +38,9 @@ def span_logits(outputs, row):
 @pytest.mark.parametrize("max_length", [12, 64])
 def test_the_decoders_equal_brute_force(max_length):
     task, tokenizer = (
-        TASKS["relations"](labels=("A", "B"), relation_labels=("x", "y"), max_length=max_length, threshold=0.6),
+        TASKS["relations"](
+            labels=("A", "B"), relation_labels=("x", "y"), max_length=max_length, max_relations=4096, threshold=0.6
+        ),
         toy_tokenizer(),
     )
     features = task.featurize(tokenizer, {"text": unicode.decode_strings(tf.constant(TEXTS))})
@@ -81,6 +83,7 @@ def test_the_decoders_equal_brute_force(max_length):
                 own = {name: values[rows[w]][None] for name, values in outputs.items()}
                 columns = np.array([subject, object_], np.int32).T[:, None] - w * stride + 1
                 scores = tf.sigmoid(pointers.relation_logits(own, *columns))[0, 0, 1]
+                scores *= answer["entity_score"][index, [spans[subject], spans[object_]]].prod()
                 expected |= {(spans[subject], spans[object_], label) for label in np.flatnonzero(scores > 0.6)}
         found = zip(
             *(

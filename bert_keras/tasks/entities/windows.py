@@ -32,12 +32,12 @@ def collect(
 ) -> tuple[tf.Tensor, list[tf.Tensor], tf.Tensor]:
     """Each text's first `limit` items, in the order of their first field.
 
-    `find` gives the logits of a window's candidates, which of them are chosen, and `fields` integers that broadcast
-    to that shape. The result is the logits and the fields, each [batch, items], and how many each text has in all.
+    `find` gives the scores of a window's candidates, which of them are chosen, and `fields` integers that broadcast
+    to that shape. The result is the scores and the fields, each [batch, items], and how many each text has in all.
     """
     windows = packing.rows_per_example(features)
 
-    def add_window(row: tf.Tensor, logits: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def add_window(row: tf.Tensor, all_scores: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
         example, start = tf.gather(features["example"], row), tf.gather(features["window_starts"], row)
 
         def owns(firsts: tf.Tensor, lasts: tf.Tensor) -> tf.Tensor:
@@ -56,9 +56,9 @@ def collect(
         shape = tf.shape(is_chosen)
         found = [owners, *(_broadcast_take(values, shape, index) for values in described)]
         scores = flat.take(tf.reshape(scores, [-1]), index)
-        return row + 1, tf.concat([logits, scores], 0), tf.concat([numbers, tf.stack(found, 1)], 0)
+        return row + 1, tf.concat([all_scores, scores], 0), tf.concat([numbers, tf.stack(found, 1)], 0)
 
-    _, logits, numbers = tf.while_loop(
+    _, all_scores, numbers = tf.while_loop(
         lambda row, *_: row < tf.size(features["example"]),
         add_window,
         (0, tf.zeros([1]), tf.fill([1, 1 + fields], -1)),
@@ -73,7 +73,7 @@ def collect(
     keys = tf.where(is_real, -flat.take(described[0], index), -(2**30))
     _, order = tf.math.top_k(keys, tf.minimum(tf.shape(keys)[1], limit))
     index = tf.gather(tf.reshape(index, [-1]), flat.column(tf.range(tf.size(windows)) * tf.shape(keys)[1]) + order)
-    return flat.take(logits, index), [flat.take(values, index) for values in described], counts
+    return flat.take(all_scores, index), [flat.take(values, index) for values in described], counts
 
 
 def _broadcast_take(values: tf.Tensor, shape: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
