@@ -64,9 +64,7 @@ class ModernBert(Bert):
             rope.get("rope_type", "default") != "default" for rope in (stored.get("rope_parameters") or {}).values()
         ):
             found["rope_parameters"] = stored["rope_parameters"]
-        return found | (
-            {} if fields["pooler_act"] == fields["hidden_act"] else {"classifier_activation": fields["pooler_act"]}
-        )
+        return found
 
     def read_config(self, stored: Fields) -> Fields:
         defaults = {"global_attn_every_n_layers": 3, "norm_eps": 1e-5, "mlp_dropout": 0.0}

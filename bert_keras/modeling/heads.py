@@ -50,7 +50,8 @@ class MaskedLanguageHead(parts.BuiltLayer):
         with self.building(options, config=config):
             size, initialize = config.embedding_size or config.hidden_size, parts.initializer(config)
             if config.family.transforms_predictions:
-                self.activation, has_bias = parts.ACTIVATIONS[config.hidden_act], parts.has_bias(config, "head")
+                activation = config.pooler_act if config.family.pooler_serves_all_heads else config.hidden_act
+                self.activation, has_bias = parts.ACTIVATIONS[activation], parts.has_bias(config, "head")
                 self.transform = parts.dense(config.hidden_size, size, initialize, "transform", use_bias=has_bias)
                 self.norm = parts.norm(size, config, "norm")
                 self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")

@@ -5,8 +5,9 @@ Logistic regression on its vectors is then the head.
 """
 
 import dataclasses
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ from bert_keras.text.unicode import Text
 from bert_keras.training.folder import RunFolder
 from bert_keras.training.run import Stage
 
-_PARTNERS, _FEWEST_PAIRS = 3, 256  # For each example, and in all, in an epoch.
-_SCALE, _PENALTY = 10.0, 0.01
+_PARTNERS, _FEWEST_PAIRS = 3, 1024  # For each example, and in all, in an epoch.
+_SCALE, _PENALTY = 20.0, 0.1
 _NEARLY_LINEAR = 0.05  # Below about this, tanh changes nothing.
 
 
@@ -55,6 +56,12 @@ class _Contrast(NetworkTrainer):
 
 
 class FewShot(FineTuning):
+    def __init__(self, task: Any, model: Any, train: Data, held_out: Data | None, options: Mapping[str, Any]) -> None:
+        given = {name: value for name, value in options.items() if value is not None}
+        super().__init__(
+            task, model, train, held_out, ({} if "recipe" in given else {"batch_size": 64, "epochs": 2}) | given
+        )
+
     def read_training_data(self, task: Any, data: Data, settings: dict[str, Any]) -> tuple[Task, Sequence[Example]]:
         start = self.checkpoint
         pooling = start.settings.get("pooling", "mean") if start.task in (None, DEFAULT_TASK.name) else None
@@ -102,15 +109,20 @@ class FewShot(FineTuning):
         with self.settings.building(self.strategy):
             contrast = _Contrast(pipeline.network, ("loss",))
         yield (stage := self.stage(contrast, pairs, self.rate, make_instances))
-        self._fit_head(np.array([t["label"] for t in targets]), np.array([t["weight"] for t in targets]))
+        # A name such as "card_arrival" is one more example of its label.
+        names = (label for label in pipeline.task.settings()["labels"] if not re.search(r"\d|^[\0-\x7f]{,2}$", label))
+        self._fit_head(
+            [*self.examples, *(Example({"text": n.replace("_", " "), "label": n}, "A label") for n in names)]
+        )
         if examples := list(filter(self.task.has_labels, self.held_out)):
             self.scores = Monitor(pipeline, examples)(stage.phases[-1].end, folder.tensorboard)
             log.info("On the eval data: %s", ", ".join(f"{name} {score:.4f}" for name, score in self.scores.items()))
             self.scores |= calibration.calibrate(pipeline, examples) if self.settings.calibrate else {}
 
-    def _fit_head(self, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _fit_head(self, examples: Sequence[Example]) -> None:
         """The pooler is set to pass the vectors on, so the result is a classifier like any other."""
         pipeline, network = self.pipeline, self.pipeline.network
+        labels, weights = (np.array([pipeline.task.targets(e)[name] for e in examples]) for name in ("label", "weight"))
 
         def read(texts: dict[str, Text]) -> Tensors:
             return {"vector": _vectors(network, pipeline.task.featurize(pipeline.tokenizer, texts), False)}
@@ -119,7 +131,7 @@ class FewShot(FineTuning):
             answers = batching.in_order(
                 pipeline.task,
                 lambda _, inputs: batching.split_rows(pipeline.in_graph(read, inputs)),
-                self.examples,
+                examples,
                 bar,
             )
             vectors = np.array([answer["vector"] for _, answer in answers])

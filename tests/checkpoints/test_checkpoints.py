@@ -166,7 +166,7 @@ def drop_weight(folder):
         (lambda f: change_config(f, bert_keras={"task": None, "settings": []}), "settings is .* must be a dict"),
         (lambda f: (f / "tokenizer_config.json").write_text('{"strip_accents": 2}'), "must be true or false"),
         (lambda f: change_config(f, num_hidden_layers=1), "has no place"),
-        (lambda f: change_config(f, model_type="gpt2"), "not supported"),
+        (lambda f: change_config(f, model_type="t5"), "not supported"),
         (lambda f: (f / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"), "vocabulary has 5 tokens"),
         (lambda f: (f / "config.json").write_text("{"), "not valid JSON"),
     ],

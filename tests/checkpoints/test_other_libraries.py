@@ -54,7 +54,9 @@ def test_ids_offsets_and_logits_equal_those_of_transformers_and_survive_export(t
         assert inputs["token_ids"][index, :length].numpy().tolist() == row["input_ids"]
         if "token_type_ids" in row:
             assert inputs["segment_ids"][index, :length].numpy().tolist() == row["token_type_ids"]
-        assert model.tokenizer.tokenize(row["texts"][0])["offsets"] == row["offsets"]
+        offsets = zip(model.tokenizer.tokenize(row["texts"][0])["offsets"], row["offsets"], strict=True)
+        # RoBERTa's token for a space alone has no width there, and one character here.
+        assert [(ours, other) for ours, other in offsets if ours != other and other[0] < other[1]] == []
         own = logits[index, :length, :3] if logits.ndim == 3 else logits[index]
         np.testing.assert_allclose(own, row["logits"], atol=1e-4)
         if "hidden" in row:
