@@ -80,7 +80,10 @@ class _Int8Kernel(tf.saved_model.experimental.TrackableResource):
         try:
             self._initialize()
         except tf.errors.OpError as error:
-            raise InputError("int8 needs oneDNN, on x86-64 with TF_ENABLE_ONEDNN_OPTS=1. Use bfloat16.") from error
+            raise InputError(
+                "int8 needs oneDNN, which is off. On x86-64, set TF_ENABLE_ONEDNN_OPTS=1, or import bert_keras before "
+                "TensorFlow and Keras. On other CPUs, use bfloat16."
+            ) from error
         if not self._is_fast():
             log.warning("This CPU has no fast int8 product, so here the model is smaller than float32, but slower.")
 

@@ -1,13 +1,17 @@
 """Run as a script: loads a SavedModel with nothing of bert-keras, and answers the JSON requests on stdin."""
 
+import importlib.metadata
 import json
 import sys
 
 
 def main(folder: str) -> None:
+    sys.modules["keras"] = None  # type: ignore[assignment]  # A server has none, and it is half of the import's time.
     import tensorflow as tf
-    import tensorflow_text  # noqa: F401  Registers the tokenizer's op.
 
+    for file in importlib.metadata.files("tensorflow-text") or ():
+        if file.match("python/ops/*.so") or file.match("python/ops/*.dylib"):
+            tf.load_op_library(str(file.locate()))
     model = tf.saved_model.load(folder)
     responses = {}
     for name, inputs in json.load(sys.stdin).items():

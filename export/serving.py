@@ -137,7 +137,9 @@ def _of_pipeline(pipeline: Pipeline, acceleration: Acceleration) -> _Version:
     text = string_inputs.input_tensors(task, ["text"], verification.probes(pipeline, ["text"]))
     requests["token_ids"] = pipeline.tokenizer(text["text"], max_length=task.max_length)
     with verification.on_cpu(pipeline) as reference:
-        expected["token_ids"] = split_rows(signatures.answer_ids(reference, requests["token_ids"]))
+        rows = split_rows(requests["token_ids"])
+        alone = ({name: tf.constant(values[None]) for name, values in row.items()} for row in rows)
+        expected["token_ids"] = [split_rows(signatures.answer_ids(reference, row))[0] for row in alone]
         for name, fields in task.forms().items():
             probes, as_json = verification.probes(pipeline, fields), signatures.json_name(name)
             requests[name] = string_inputs.input_tensors(task, fields, probes)

@@ -140,8 +140,19 @@ def answer_ids(pipeline: Pipeline, inputs: Tensors) -> Tensors:
     }
     features = task.features_of_ids({name: values[:, :length] for name, values in rows.items()}, vocabulary)
     features["truncated"] |= tf.reduce_any(tf.not_equal(inputs["padding_mask"][:, task.max_length :], 0), 1)
-    answer = finish(task.decode_rows(pipeline.network.run(features), features), features)
+    outputs = pipeline.network.run(features)
+    if task.span_outputs():  # These answer with a score for each token.
+        outputs = {name: _zero_at_padding(values, features["padding_mask"]) for name, values in outputs.items()}
+    answer = finish(task.decode_rows(outputs, features), features)
     return {name: _fixed_width(values, task.max_length) for name, values in answer.items()}
+
+
+def _zero_at_padding(values: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
+    """A head scores padding too, but only as far as the batch's longest row, which depends on other requests."""
+    if values.shape.rank < 2 or values.shape[1] is not None:
+        return values
+    is_real = tf.reshape(padding_mask > 0, [*tf.unstack(tf.shape(padding_mask)), *[1] * (values.shape.rank - 2)])
+    return tf.where(is_real, values, tf.zeros((), values.dtype))
 
 
 def _fixed_width(values: tf.Tensor, width: int) -> tf.Tensor:

@@ -7,6 +7,9 @@ import sys
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are toys, and tests run side by side.
 
+import bert_keras  # noqa: F401  # Before TensorFlow, which reads the variables that this sets.
+
+# isort: split
 import hypothesis
 import pytest
 import support

@@ -61,11 +61,11 @@ def as_lists(outputs):
     return {name: values.tolist() for name, values in outputs.items()}
 
 
-def check_cpp_loader(folder):
+def check_cpp_loader(folder, model=None):
     """Every signature answers its warm-up request as in Python, and behind a batching server as it does alone."""
     signatures, requests = meta_graph(folder).signature_def, warmup_requests(folder)
     assert set(requests) == set(signatures) - {"__saved_model_init_op"}
-    model, config = tf.saved_model.load(str(folder)), (folder.parent / "batching.config").read_text()
+    model, config = model or tf.saved_model.load(str(folder)), (folder.parent / "batching.config").read_text()
     with cpp_loader(folder) as run:
         for name, inputs in requests.items():
             outputs = model.signatures[name](**{field: tf.constant(values) for field, values in inputs.items()})

@@ -123,6 +123,8 @@ def run_example(name, *arguments):
 
 def assert_close(actual, expected, tolerance=1e-4):
     """For nested predictions: numbers within the tolerance, and all else equal."""
+    if isinstance(expected, list) and isinstance(actual, list) and actual == expected:
+        return  # Most of a served answer is padding, which is slow to compare number by number.
     if isinstance(expected, dict):
         assert actual.keys() == expected.keys()
         actual, expected = [actual[key] for key in expected], list(expected.values())
@@ -131,7 +133,7 @@ def assert_close(actual, expected, tolerance=1e-4):
         for ours, theirs in zip(actual, expected, strict=True):
             assert_close(ours, theirs, tolerance)
     else:
-        assert actual == (pytest.approx(expected, abs=tolerance) if isinstance(expected, float) else expected)
+        assert actual == expected or (isinstance(expected, float) and abs(actual - expected) <= tolerance), (actual, expected)
 
 
 def _rows(fields, *rows):

@@ -99,9 +99,8 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
     folder = bk.export.saved_model(trained.pipeline, tmp_path / "serving")
     assert_close(bk.load(tmp_path / "serving").predict(trained.inputs), trained.predictions)
     serving_checks.check_ops(folder)
-    serving_checks.check_cpp_loader(folder)
-
     model, task = tf.saved_model.load(str(folder)), trained.pipeline.task
+    serving_checks.check_cpp_loader(folder, model)
     check_signatures(model, task)
     for example, prediction in zip(trained.inputs, trained.predictions, strict=True):
         form = next(name for name, fields in task.forms().items() if fields == task.fields_of(example))

@@ -13,7 +13,7 @@ from bert_keras.system.reporting import log
 
 _SUFFIXES = (".conll", ".bio", ".bioes", ".bmes", ".iob")
 _TAG = re.compile(r"O|[BIESMLU][-_]\S.*|[BI]")
-_LAST_TAG = re.compile(r"(.*? +)([BIESMLU]-[^-]+(?: [^-]+)+)")  # A label with spaces in it, as in "B-Full Name".
+_LAST_TAG = re.compile(r" [BIESMLU]-[^- ]++ [^-]++$")  # A label with spaces in it, as in "B-Full Name".
 _CHARACTER_AND_POSITION = re.compile(r"(\ufffd+|.)\d+")  # A damaged character may have become several U+FFFD.
 _COMMENT = re.compile(r"# *[\w.]+( \w+)? *= ")  # "# id = 7". A "#" with a tag after it is a word.
 Sentence = list[tuple[int, list[str]]]  # Each line's number and columns.
@@ -74,8 +74,8 @@ def _sentences(file: TextFile) -> Iterator[Sentence]:
             continue
         if len(row) == 1 and line[0] in " \t" and _TAG.fullmatch(row[0]):
             row = [" ", *row]  # The word is itself a space.
-        if len(row) > 2 and not _TAG.fullmatch(row[-1]) and (spaced := _LAST_TAG.fullmatch(line.strip())):
-            row = [*_columns(spaced[1]), spaced[2]]
+        if len(row) > 2 and not _TAG.fullmatch(row[-1]) and (spaced := _LAST_TAG.search(line.strip())):
+            row = [*_columns(spaced.string[: spaced.start()]), spaced[0][1:]]
         sentence.append((number, row))
 
 

@@ -15,6 +15,7 @@ from bert_keras.system.reporting import log
 _SEPARATORS = "\t;,|"
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 30_000
+_LONG_CELL = re.compile(rf'([^\n"{_SEPARATORS}]{{200}})[^\n"{_SEPARATORS}]+')  # CleverCSV is quadratic in its length.
 
 
 def read(source: Source) -> Records:
@@ -62,9 +63,8 @@ def _detect_delimiter(sample: list[str], source: Source) -> str | None:
         return next(iter(usual), None)
     import clevercsv  # It takes a third of a second to import.
 
-    dialect = clevercsv.Detector().detect(
-        text[:_SAMPLE_CHARACTERS].replace("\0", ""), delimiters=usual or list(_SEPARATORS)
-    )
+    shortened = _LONG_CELL.sub(r"\1", text[:_SAMPLE_CHARACTERS].replace("\0", ""))
+    dialect = clevercsv.Detector().detect(shortened, delimiters=usual or list(_SEPARATORS))
     return dialect.delimiter if dialect else next(iter(usual), None)
 
 
