@@ -171,6 +171,18 @@ def test_a_column_for_each_label_reads_as_lists_of_labels(tmp_path):
         read(written(tmp_path, "text,x,y,z\na,1,0,0\nb,n/a,1,0\nc,0,1,1\nd,0,0,1\n"), "multilabel")
 
 
+@pytest.mark.parametrize("above", ["sep=,\n", "Entities, 2024\n\n"])
+def test_a_table_of_words_may_have_lines_above_it(tmp_path, above):
+    path = written(tmp_path, above + "sentence,word,tag\n1,Ada,B-PER\n1,left,O\n2,Rome,B-LOC\n")
+    assert [example["words"] for example in read(path, "tagging")] == [["Ada", "left"], ["Rome"]]
+
+
+def test_label_studio_results_that_are_not_read_are_counted(tmp_path, logs):
+    task = {"data": {"text": "Ada left"}, "annotations": [{"result": [{"type": "hypertextlabels", "value": {}}]}]}
+    read(written(tmp_path, json.dumps([task]), "data.json"), "tagging")
+    assert '1 results of the type "hypertextlabels" are not read' in logs.text
+
+
 def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):
     path = written(tmp_path, "-DOCSTART- -X- O\n\n# id = 1\n# NN O\nAda NN I-PER\n \t\nRome NN I-LOC", "data.conll")
     assert [(e["words"], e["entities"]) for e in read(path, "tagging")] == [

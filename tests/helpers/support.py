@@ -133,7 +133,10 @@ def assert_close(actual, expected, tolerance=1e-4):
         for ours, theirs in zip(actual, expected, strict=True):
             assert_close(ours, theirs, tolerance)
     else:
-        assert actual == expected or (isinstance(expected, float) and abs(actual - expected) <= tolerance), (actual, expected)
+        assert actual == expected or (isinstance(expected, float) and abs(actual - expected) <= tolerance), (
+            actual,
+            expected,
+        )
 
 
 def _rows(fields, *rows):

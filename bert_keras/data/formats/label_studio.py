@@ -3,6 +3,7 @@
 from typing import Any
 
 from bert_keras.data.source import Records, Source
+from bert_keras.errors import quote
 
 _DIRECTIONS = {"right": lambda a, b: [(a, b)], "left": lambda a, b: [(b, a)], "bi": lambda a, b: [(a, b), (b, a)]}
 
@@ -19,6 +20,8 @@ def _task(where: str, task: dict[str, Any], source: Source) -> Records:
         return
     source.report.notes["tasks have several annotations, of which only the first is read"] += len(done) > 1
     results = done[0]["result"] if done else []
+    for kind in (result["type"] for result in results if result["type"] not in ("labels", "choices", "relation")):
+        source.report.notes[f"results of the type {quote(kind)} are not read"] += 1
     entities = [
         result["value"] | {"id": result.get("id"), "label": label}
         for result in results

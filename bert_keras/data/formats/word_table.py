@@ -7,29 +7,42 @@ from typing import Any
 from bert_keras.data.formats import delimited
 from bert_keras.data.source import Records, Source
 from bert_keras.errors import InputError, listing
+from bert_keras.system.reporting import log
 
 WORD_NAMES = ("word", "words", "token", "tokens", "form", "char", "字", "词")
 TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "bio", "pos", "标签")
+_TITLE_LINES = 5
 _SENTENCE = re.compile(r"(sent(ence)?|句子?)[ _-]?(id|idx|index|no\.?|number|#|编号)?")
 
 
 def read(source: Source) -> Records | None:
     if not source.wants("words") or not source.first_lines:
         return None
-    header = [cell.strip(' "').lower() for cell in re.split("[\t,;|]", source.first_lines[0])]
     wanted = {"text_column": WORD_NAMES, "label_column": TAG_NAMES}
     names = [
         [str(source.chosen[option]).lower()] if option in source.chosen else usual for option, usual in wanted.items()
     ]
-    word, tag = (next((header.index(name) for name in one if name in header), None) for one in names)
-    if word is None or tag is None or any(re.search(r"\[['\"]", line) for line in source.first_lines[1:3]):
-        return None  # Cells that hold lists are a sentence in each row.
-    rows, source.chosen = delimited.rows(source), {}
-    return _sentences(rows, word, tag, next((i for i, name in enumerate(header) if _SENTENCE.fullmatch(name)), None))
+    for above, line in enumerate(source.first_lines[: _TITLE_LINES * source.is_table + 1]):
+        header = _names(re.split("[\t,;|]", line))
+        word, tag = (next((header.index(name) for name in one if name in header), None) for one in names)
+        if word is None or tag is None:
+            continue
+        if any(re.search(r"\[['\"]", below) for below in source.first_lines[above + 1 : above + 3]):
+            return None  # Cells that hold lists are a sentence in each row.
+        if above:
+            log.info("%s: the %d lines above the table are skipped.", source.name, above)
+        rows, source.chosen = delimited.rows(source), {}
+        sentence = next((i for i, name in enumerate(header) if _SENTENCE.fullmatch(name)), None)
+        return _sentences(rows, header[word], word, tag, sentence)
+    return None
 
 
-def _sentences(rows: Any, word: int, tag: int, sentence: int | None) -> Records:
-    _, header = next(row for row in rows if any(row[1]))
+def _names(cells: list[str]) -> list[str]:
+    return [cell.strip(' "').lower() for cell in cells]
+
+
+def _sentences(rows: Any, word_name: str, word: int, tag: int, sentence: int | None) -> Records:
+    header = next((cells for _, cells in rows if word_name in _names(cells[word : word + 1])), [])
     first = current = ""
     words: list[str] = []
     tags: list[str] = []
