@@ -1,10 +1,12 @@
 """The TFLite file of a user's own Keras model: one example a call, with each string as its UTF-8 bytes."""
 
+import contextlib
 import functools
 import re
 import tempfile
 import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +106,8 @@ def _convert(model: KerasExport, texts: list[str], quantize: str, length: int | 
 
     def trace() -> dict[str, Any]:
         as_bytes = {name: tf.TensorSpec([max_bytes], tf.uint8, name) for name in texts}
-        traced["serving_default"] = signatures.trace(answer, specs | as_bytes)
+        with _plain_argmax(model):
+            traced["serving_default"] = signatures.trace(answer, specs | as_bytes)
         return traced
 
     try:
@@ -112,7 +115,25 @@ def _convert(model: KerasExport, texts: list[str], quantize: str, length: int | 
     except Exception as error:  # The converter's own class of error is not public.
         if not traced or not (ops := set(re.findall(r"['\t]tf\.(\w+)(?:' op|\()", str(error)))):
             raise
+        hint = " In a layer, use tf.argmax in place of keras.ops.argmax." * ("BitwiseAnd" in ops)
         raise InputError(
             f"These layers cannot be converted: {model.layers_in(nodes_of_type(traced['serving_default'], ops))}. "
-            f"TFLite has no builtin op for {', '.join(sorted(ops))}. Replace them, or export a SavedModel."
+            f"TFLite has no builtin op for {', '.join(sorted(ops))}. Replace them, or export a SavedModel.{hint}"
         ) from error
+
+
+@contextlib.contextmanager
+def _plain_argmax(model: KerasExport) -> Iterator[None]:
+    """Keras's own ranks -0.0 below 0.0 by reading its bits, for which TFLite has no op."""
+
+    def argmax(values: tf.Tensor, axis: int, keepdims: bool = False, **_: Any) -> tf.Tensor:
+        best = tf.argmax(values, axis, tf.int32)
+        return tf.expand_dims(best, axis) if keepdims else best
+
+    operations = {id(op): op for one in (model.model, *model.layers) for op in getattr(one, "operations", ())}
+    with contextlib.ExitStack() as undo:
+        for operation in operations.values():
+            if type(operation).__name__ == "Argmax" and operation.get_config()["axis"] is not None:
+                undo.callback(vars(operation).pop, "call")
+                vars(operation)["call"] = functools.partial(argmax, **operation.get_config())
+        yield

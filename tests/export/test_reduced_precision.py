@@ -19,7 +19,7 @@ TEXTS = ["ada lives in [MASK].", "the sky is [MASK], and the film is good, and b
 def wide(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wide")
     toy_pretrainer(
-        hidden_size=256, intermediate_size=1024, max_position_embeddings=32, initializer_range=0.03
+        hidden_size=256, intermediate_size=2048, max_position_embeddings=32, initializer_range=0.03
     ).save_pretrained(folder, toy_tokenizer())
     return folder
 

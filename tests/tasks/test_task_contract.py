@@ -134,7 +134,8 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
 def test_it_keeps_its_answers_in_reduced_precision(trained, quantize):
     reduced, metric = Accelerated(trained.pipeline, quantize), trained.pipeline.task.main_metric
     assert reduced.evaluate(trained.examples)[metric] > 0.999
-    assert reduced.predict(trained.inputs) != trained.predictions
+    has_scores = trained.pipeline.task.name != "toy_task"
+    assert (reduced.predict(trained.inputs) != trained.predictions) == has_scores
 
 
 @pytest.mark.parametrize("options", [{}, {"inputs": "ids"}], ids=["text", "ids"])
