@@ -47,7 +47,10 @@ class Checkpoint:
         check_types(self)
         tokens, rows = len(self.vocabulary.tokens), self.config.vocab_size
         # Some models round their table up to a size that suits an accelerator.
-        if rows not in (tokens + -tokens % multiple for multiple in (1, 8, 64, 128)):
+        is_rounded = rows in (tokens + -tokens % multiple for multiple in (1, 8, 64, 128))
+        # Multilingual MiniLM has 35 spare rows. In a vocab.txt, such a gap would mean lost lines and shifted ids.
+        has_spare_rows = self.vocabulary.algorithm == "sentencepiece" and 0 < rows - tokens < 128
+        if not is_rounded and not has_spare_rows:
             raise InputError(
                 f"{self.source}: the vocabulary has {tokens:,} tokens, but the model expects {rows:,}. "
                 "Use the vocabulary file that came with these weights."
