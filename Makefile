@@ -1,17 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-all lint javascript
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 demo: .venv/installed
 	$(BIN)/bert-keras demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow and not exhaustive"
 
-test-slow: .venv/installed-for-tests
+test-slow: .venv/installed-for-tests javascript
+	$(PYTEST) -m "slow and not exhaustive"
+
+test-all: lint javascript
+	$(PYTEST)
+
+javascript:
 	if command -v npm >/dev/null; then npm install --silent --no-package-lock --prefix tests/javascript; fi
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,7 @@ import pytest
 import support
 import toys  # noqa: F401
 
+gc.set_threshold(50_000)  # Tracing makes millions of objects, which the default would scan again and again.
 pytest.register_assert_rewrite("serving_checks", "public_surface")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -22,6 +25,14 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--relative", help="Run the task contract on this hub model's tokenizer and architecture.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    _, *patterns = (support.ROOT / "tests/exhaustive.txt").read_text().splitlines()
+    for item in items:
+        if any(re.search(pattern, item.nodeid) for pattern in patterns):
+            item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.fixture(scope="session", autouse=True)

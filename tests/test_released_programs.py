@@ -22,12 +22,14 @@ def workplace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in PROGRAMS.glob("*.py")))
+@pytest.mark.slow
 def test_a_program_runs_and_its_own_assertions_hold(workplace, name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(PROGRAMS / name))
     assert capsys.readouterr().out.endswith("done\n")
 
 
+@pytest.mark.slow
 def test_the_command_lines_run(workplace, capsys):
     """A line that starts with ">" is a text that the command before it must print."""
     for line in (PROGRAMS / "commands.txt").read_text().splitlines():

@@ -27,6 +27,7 @@ def test_help_needs_no_tensorflow():
     assert printed.endswith("False\n")
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     from_hub(TINY)
     result = cli("demo", "--output", tmp_path)
@@ -35,6 +36,7 @@ def test_the_demo(tmp_path):
     assert "tensorflow/core" not in result.stderr
 
 
+@pytest.mark.slow
 def test_from_a_corpus_to_predictions(tmp_path, capsys):
     vocab, mine, topics = tmp_path / "vocab.txt", tmp_path / "mine", tmp_path / "topics"
     run(capsys, "vocab", "--corpus", samples.CORPUS, "--size", 300, "--output", vocab)
@@ -79,6 +81,7 @@ def test_from_a_corpus_to_predictions(tmp_path, capsys):
     assert run(capsys, "tokenize", "--model", topics, "The a")[0]["offsets"] == [[0, 3], [4, 5]]
 
 
+@pytest.mark.slow
 def test_stdin_streams_in_order_and_a_closed_pipe_is_quiet(toy):
     lines = ["ada [MASK]", "", '{"text": "[MASK] [MASK]"}'] * 2000
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -127,6 +130,7 @@ def test_likely_slips_are_reported(toy, corpus, tmp_path, capsys, logs):
     assert '"num_layers" are ignored' in logs.text
 
 
+@pytest.mark.slow
 def test_the_version_and_a_table_on_stdin(toy):
     assert re.fullmatch(r"bert-keras \d[\w.]+\n", cli("--version").stdout)
     result = cli("tokenize", "--model", toy, "--data", "-", input="id,text\n1,ada\n")

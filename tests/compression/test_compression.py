@@ -9,7 +9,7 @@ import scipy.special
 import scipy.stats
 import serving_checks
 import tensorflow as tf
-from support import EXAMPLES, TOKENS, WORDS, assert_close, cli, slow_but_for, toy_pretrainer, toy_tokenizer
+from support import EXAMPLES, TOKENS, WORDS, assert_close, cli, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 from bert_keras.compression import exit_threshold
@@ -19,6 +19,8 @@ from bert_keras.pipelines.pipeline import Pipeline
 from bert_keras.tasks import TASKS
 from bert_keras.tasks.batches import TrainingBatches
 from bert_keras.tasks.reading import read_labelled
+
+pytestmark = pytest.mark.slow
 
 QUICK = {"batch_size": 16, "learning_rate": 3e-3, "max_length": 32}
 
@@ -98,7 +100,6 @@ def test_the_chosen_threshold_keeps_to_the_budget_and_is_drawn(with_exits):
     assert choice.outcome(choice.threshold)[0] == 1 > choice.outcome(choice.threshold + 0.01)[0]
 
 
-@pytest.mark.slow
 def test_both_exports_exit_as_the_pipeline_does(with_exits, by_layer, tmp_path):
     model = bk.load(with_exits, exit_threshold=by_layer[1])
     folder = bk.export.saved_model(model, tmp_path / "serving")
@@ -158,9 +159,7 @@ def small_model(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "name",
-    slow_but_for(
-        ["classification"], [name for name, task in TASKS.items() if task.distiller and name != "next_sentence"]
-    ),
+    [name for name, task in TASKS.items() if task.distiller and name != "next_sentence"],
 )
 def test_a_student_with_another_vocabulary_learns_from_the_teacher_alone(name, small_model, tmp_path, monkeypatch):
     examples, settings = EXAMPLES[name], {"crf": True} if name == "tagging" else {}
@@ -216,7 +215,6 @@ def test_labels_are_read_where_there_are_any(tmp_path, name, content, labels, lo
     assert ("--label_column" in logs.text) == (name in ("a.tsv", "a.csv"))
 
 
-@pytest.mark.slow
 def test_the_command_keeps_chosen_layers_reads_a_partly_labelled_file_and_compares(with_exits, tmp_path):
     rows = [f"{e['text']},{e['label'] if index % 3 == 0 else ''}" for index, e in enumerate(DEV)]
     (tmp_path / "data.csv").write_text("\n".join(["text,label", *rows]))

@@ -38,6 +38,7 @@ def fixed_tagger(tagger, tmp_path_factory):
     return bk.export.tflite(tagger, tmp_path_factory.mktemp("lite") / "model.tflite", inputs="text", fixed_length=32)
 
 
+@pytest.mark.slow
 def test_the_printed_request_gets_a_small_answer_and_padding_would_spoil_others(tagger, tmp_path, logs):
     folder = bk.export.saved_model(tagger, tmp_path)
     assert re.search(r"tensorflow/serving:\d+\.\d+\.\d+ ", logs.text)

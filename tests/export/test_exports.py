@@ -128,6 +128,7 @@ def test_a_saved_model_that_touches_files_is_not_loaded(served, tmp_path):
         bk.load(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_cased_model_stays_cased(tmp_path):
     tokenizer = toy_tokenizer(tokens=(*TOKENS, "Café"), lowercase=False)
     toy_pretrainer(vocab_size=len(TOKENS) + 1).save_pretrained(tmp_path / "model", tokenizer)
@@ -137,6 +138,7 @@ def test_a_cased_model_stays_cased(tmp_path):
 
 
 @pytest.mark.parametrize(("quantize", "share"), [("int8", 0.27), ("float16", 0.51)])
+@pytest.mark.slow
 def test_quantized_files_are_small_and_agree(topics, tmp_path, quantize, share, capsys):
     path = bk.export.tflite(topics, tmp_path / "model.tflite", quantize=quantize, data=samples.TOPICS)
     assert path.stat().st_size < share * 4 * topics.network.count_params() + 3e6  # Weights, and the tokenizer.
@@ -153,6 +155,7 @@ def test_one_file_takes_several_lengths_in_turn(small, tmp_path):
         np.testing.assert_allclose(runner(**inputs)["head_logits"], small.network(inputs)["logits"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fixed_length_file_has_static_shapes(toy, tmp_path):
     pipeline = bk.Pipeline.create("tagging", toy, labels=["PER"], max_length=16)
     path = bk.export.tflite(pipeline, tmp_path / "model.tflite", fixed_length=16)

@@ -28,9 +28,8 @@ def scores(model):
     return [[guess["score"] for guess in answer["masks"][0]] for answer in model.predict(TEXTS)]
 
 
-@pytest.mark.parametrize(
-    ("quantize", "share"), [("int8", 1 / 3), pytest.param("bfloat16", 0.53, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("quantize", "share"), [("int8", 1 / 3), ("bfloat16", 0.53)])
+@pytest.mark.slow
 def test_it_is_small_and_close_and_suits_the_server(wide, tmp_path, logs, quantize, share):
     model = bk.load(wide, "fill_mask", top_k=1)
     folder = bk.export.saved_model(model, tmp_path, quantize=quantize, data=TEXTS)

@@ -61,6 +61,7 @@ def test_a_mask_or_a_bias_hides_later_tokens(encoder):
     np.testing.assert_allclose(biased["sequence_output"][:, 0], masked[:, 3], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_survives_hugging_faces_format_and_a_keras_file(folder, encoder, tmp_path):
     settings = {"max_new_tokens": 2} if encoder.config.family.causal else {"labels": ["x", "y"]}
     model = bk.Pipeline.create("generation" if encoder.config.family.causal else "classification", folder, **settings)

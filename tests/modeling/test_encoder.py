@@ -112,6 +112,7 @@ def test_the_last_block_may_compute_chosen_positions_alone(batch):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.slow
 def test_it_trains_and_saves_inside_a_users_model(batch, tmp_path, jit_compile):
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in batch}
     encoder = bk.BertEncoder(toy_config(hidden_dropout_prob=0.1))

@@ -30,6 +30,7 @@ def reloaded(model, path):
     return keras.saving.load_model(path)
 
 
+@pytest.mark.slow
 def test_a_model_with_strings_in_fits_on_lists_arrays_and_datasets_and_saves(toy, tmp_path):
     model, _ = classifier(toy)
     model.compile(bk.create_optimizer(3e-3, 40), "binary_crossentropy", metrics=["accuracy"])
@@ -95,6 +96,7 @@ def test_two_encoders_have_distinct_paths(toy):
 
 
 @pytest.mark.parametrize("how", ["encoder", "one layer"])
+@pytest.mark.slow
 def test_lora_trains_little_and_survives_saving(toy, tmp_path, how):
     model, encoder = classifier(toy)
     if how == "encoder":
@@ -117,6 +119,7 @@ def test_lora_trains_little_and_survives_saving(toy, tmp_path, how):
     assert all(w.numpy().any() for w in loaded.trainable_weights if w.name.startswith("lora"))
 
 
+@pytest.mark.slow
 def test_a_quantized_model_survives_saving(toy, tmp_path):
     pipeline = bk.Pipeline.create("fill_mask", toy)
     exact = pipeline.network.encoder(INPUTS)["sequence_output"]

@@ -66,6 +66,7 @@ def test_the_held_out_share_is_seeded_stratified_and_shares_no_text():
     assert list(holding_out.split(task, examples, 0.2, 1)[1]) != list(held_out)
 
 
+@pytest.mark.slow
 def test_patience_stops_a_run_and_more_epochs_extend_one(toy, tmp_path, logs):
     def epochs_of(**options):
         seen = []
@@ -227,6 +228,7 @@ def test_what_a_run_shows_in_tensorboard(run):
     assert np.frombuffer(event.tensor_proto.tensor_content, np.float32) == pytest.approx(accuracy)
 
 
+@pytest.mark.slow
 def test_the_callback_shows_the_same_of_a_users_fit(toy, tmp_path):
     rows = noisy(8, 0)
     pipeline = bk.Pipeline.create("classification", toy, labels=["好", "差"])

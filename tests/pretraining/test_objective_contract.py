@@ -15,7 +15,9 @@ CHOICES = [(name, "next") for name in TOKEN_OBJECTIVES] + [
 ]
 
 
-@pytest.mark.parametrize(("objective", "sentence_task"), CHOICES)
+@pytest.mark.parametrize(
+    ("objective", "sentence_task"), [CHOICES[0], *(pytest.param(*c, marks=pytest.mark.slow) for c in CHOICES[1:])]
+)
 def test_it_is_learned_summed_and_saved(toy, corpus, tmp_path, objective, sentence_task):
     settings = {"objective": objective, "sentence_task": sentence_task, "max_length": 16}
     batch = next(iter(bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=64, **settings)))

@@ -39,6 +39,7 @@ def index(embedder, tmp_path_factory):
 
 
 @pytest.mark.parametrize("more", [{}, pytest.param({"label": 1}, marks=pytest.mark.slow), {"negative": "blood"}])
+@pytest.mark.slow
 def test_pairs_and_triplets_teach_a_search_and_no_batch_holds_a_text_twice(toy, more):
     pairs = [pair | more for pair in PAIRS[:3]] + [
         pair | {k: v if k == "label" else "" for k, v in more.items()} for pair in PAIRS[3:]
@@ -67,6 +68,7 @@ def test_scores_under_another_name_do_not_pass_for_positive_pairs(toy):
         bk.finetune("embedding", toy, PAIRS, accumulation_steps=2)
 
 
+@pytest.mark.slow
 def test_prompts_and_length_are_those_of_sentence_transformers_and_travel(theirs, tmp_path):
     model, expected = bk.load(theirs / "embedder"), json.loads((theirs / "embedder/expected.json").read_text())
     for one in (model, bk.load(bk.export.tflite(model, tmp_path / "a.tflite"))):
@@ -224,6 +226,7 @@ def test_few_shot_gives_an_ordinary_classifier_and_a_plain_run_suggests_it(toy, 
         bk.finetune("regression", toy, [("good", 1.0), ("bad", 0.0)], few_shot=True)
 
 
+@pytest.mark.slow
 def test_static_vectors_are_a_mean_that_gensim_reads_and_data_brings_closer(toy, tmp_path):
     bk.distill(toy, "static", output=tmp_path / "static", task="embedding")
     model, texts = bk.load(tmp_path / "static"), [f"{first} {second}" for first in WORDS[:12] for second in WORDS[12:]]

@@ -120,6 +120,7 @@ def test_an_answer_does_not_depend_on_its_batch(theirs, settings):
         assert model.rebuilt(sampling_seed=1).predict(TEXTS) != answers
 
 
+@pytest.mark.slow
 def test_gpt2_continues_as_transformers_does_and_fine_tunes(theirs):
     rows = json.loads((theirs / "gpt2-CausalLM/expected.json").read_text())
     answers = bk.load(theirs / "gpt2-CausalLM", max_new_tokens=12).predict([row["texts"][0] for row in rows])

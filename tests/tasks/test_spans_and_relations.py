@@ -48,6 +48,12 @@ def test_the_decoders_equal_brute_force(max_length):
     answer = {
         name: values.numpy() for name, values in tf.function(task.decode, autograph=False)(outputs, features).items()
     }
+
+    @tf.function(autograph=False)
+    def pair_scores(row, columns):
+        own = {name: values[row][None] for name, values in outputs.items()}
+        return tf.sigmoid(pointers.relation_logits(own, columns[0], columns[1]))[0, 0, 1]
+
     room, stride, checked = max_length - 2, task.window_stride, 0
     for index, split in enumerate(tokenizer.tokenize(TEXTS)):
         rows = np.flatnonzero(features["example"].numpy() == index)
@@ -80,9 +86,8 @@ def test_the_decoders_equal_brute_force(max_length):
         expected, spans = set(), {entity[:2]: number for number, entity in reversed(list(enumerate(entities)))}
         for subject, object_ in itertools.product(spans, repeat=2):
             if (w := owner(min(*subject, *object_), max(*subject, *object_))) is not None:
-                own = {name: values[rows[w]][None] for name, values in outputs.items()}
                 columns = np.array([subject, object_], np.int32).T[:, None] - w * stride + 1
-                scores = tf.sigmoid(pointers.relation_logits(own, *columns))[0, 0, 1]
+                scores = pair_scores(np.array(rows[w]), columns).numpy()
                 scores *= answer["entity_score"][index, [spans[subject], spans[object_]]].prod()
                 expected |= {(spans[subject], spans[object_], label) for label in np.flatnonzero(scores > 0.6)}
         found = zip(

@@ -46,7 +46,7 @@ def toy(tmp_path_factory, pytestconfig):
     return folder
 
 
-@pytest.fixture(scope="module", params=slow_but_for(TASKS.keys() - {"next_sentence", "toy_task"}, VARIANTS))
+@pytest.fixture(scope="module", params=slow_but_for(["classification", "question_answering"], VARIANTS))
 def trained(request, toy):
     name, settings = VARIANTS[request.param]
     mask = bk.Tokenizer.from_pretrained(toy).vocabulary.mask
