@@ -97,6 +97,7 @@ def test_every_code_point_gets_the_reference_ids(published):
     )
 
 
+@pytest.mark.slow
 def test_builtin_ops_agree_on_every_script(published, in_litert):
     paragraphs = udhr()
     for start in range(0, len(paragraphs), 100):

@@ -130,6 +130,7 @@ def test_a_networks_keras_file_is_a_whole_pipeline(pipeline, tmp_path):
         bk.load(tmp_path / "encoder.keras")
 
 
+@pytest.mark.slow
 def test_callbacks_see_every_epoch_and_can_stop_a_run_for_good(toy, corpus, tmp_path):
     history, stop = keras.callbacks.History(), keras.callbacks.EarlyStopping("val_accuracy", mode="max", patience=2)
     callbacks = [history, stop, keras.callbacks.ModelCheckpoint(tmp_path / "last.keras")]

@@ -74,6 +74,7 @@ def test_each_answer_from_a_workbook_carries_its_row(toy, tmp_path):
     assert [answer["row"] for answer in bk.load(toy).stream(tmp_path / "texts.xlsx")] == [2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_line_on_a_pipe_that_stays_open_is_answered(toy):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(["timeout", "120", *command("tokenize", "--model", toy)], **pipes) as process:

@@ -12,7 +12,7 @@ import distributed_fit
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import ROOT, command, slow_but_for, toy_pretrainer, toy_tokenizer
+from support import ROOT, command, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 
@@ -78,7 +78,8 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(corpus, tmp_path)
     assert [path.name for path in checkpoints.iterdir()] == ["step-000000120"]
 
 
-@pytest.mark.parametrize("kind", slow_but_for(["mirrored"], ["mirrored", "multi_worker"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["mirrored", "multi_worker"])
 def test_two_replicas_match_one_device(toy, corpus, tmp_path, kind):
     def script(index):
         return [

@@ -79,6 +79,7 @@ def test_accumulation_and_xla_equal_the_plain_step(batch, options):
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.slow
 def test_half_precision_is_close_even_with_an_empty_row(batch, policy):
     inputs, targets = tf.nest.map_structure(np.copy, batch)
     inputs["padding_mask"][0] = targets["masked_weights"][:2] = 0
@@ -181,6 +182,7 @@ def finetune(toy, output, **options):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_fine_tuning_resumes_exactly(toy, tmp_path, monkeypatch):
     unbroken = finetune(toy, tmp_path / "unbroken").network.get_weights()
     log = trainer.Trainer._log
