@@ -42,7 +42,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _sentences(rows: Any, word_name: str, word: int, tag: int, sentence: int | None) -> Records:
-    header = next((cells for _, cells in rows if word_name in _names(cells[word : word + 1])), [])
+    header: list[str] = next((cells for _, cells in rows if word_name in _names(cells[word : word + 1])), [])
     first = current = ""
     words: list[str] = []
     tags: list[str] = []
