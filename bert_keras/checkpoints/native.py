@@ -7,7 +7,7 @@ from bert_keras.checkpoints import model_card, tensor_files
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, read_lines, write_lines
 from bert_keras.config import BertConfig
-from bert_keras.errors import interpreting
+from bert_keras.errors import interpreting, reading
 from bert_keras.system import storage
 from bert_keras.system.reporting import log
 
@@ -39,7 +39,8 @@ def read_vocabulary(folder: Path) -> Vocabulary:
         if fields["algorithm"] == "byte_bpe":
             fields["merges"] = read_lines(file("merges.txt"))
         else:
-            fields["sentencepiece_model"] = file("sentencepiece.model").read_bytes()
+            with reading(file("sentencepiece.model")):
+                fields["sentencepiece_model"] = file("sentencepiece.model").read_bytes()
         return Vocabulary(tokens=tuple(storage.read_json(file("tokens.json"), list)), **fields)
 
 
