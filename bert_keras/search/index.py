@@ -139,7 +139,6 @@ class Index(Predictor):
                 graph = name
             store.publish(graph)
         self._store = store
-        vars(self).pop("_graph", None)
         counts = (f"{count:,}" for count in (len(store), len(store) - before, len(vectors)))
         log.info("The index is in %s. It has %s documents, %s of them new, in %s passages.", store.folder, *counts)
 
@@ -169,18 +168,14 @@ class Index(Predictor):
         variant._reranker = _checked_reranker(reranker) or self._reranker
         return variant.predict(queries)
 
-    @functools.cached_property
-    def _graph(self) -> Any:
-        name = self._store.manifest["graph"]
-        return neighbours.read_graph(self._store.path(Path(name).name, "usearch")) if name and not self._exact else None
-
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[dict[str, Any]]:
         embedding: Any = self.embedder.task
         queries = [embedding.as_input(example["query"], "query") for example in inputs]
         embedded, arrays = self.embedder.answer(tuple(queries[0]), queries), self._store.arrays
         vectors = ranking.comparable(np.array([answer["embedding"] for answer in embedded]), self.task.similarity)
         count = max(self.task.top_k, _RERANKED) if self._reranker else self.task.top_k
-        found = neighbours.nearest(vectors, arrays["vectors"], arrays["passages"][:, 0], count, self._graph)
+        graph = None if self._exact else self._store.graph
+        found = neighbours.nearest(vectors, arrays["vectors"], arrays["passages"][:, 0], count, graph)
         return [
             {"hits": self._hits(example["query"], own), "truncated": answer["truncated"]}
             for example, own, answer in zip(inputs, found, embedded, strict=True)

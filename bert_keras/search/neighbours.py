@@ -12,7 +12,7 @@ from bert_keras.system.reporting import progress
 from bert_keras.tasks import ranking
 
 EXACT_UP_TO = 200_000  # Vectors. Reading this many takes about as long as embedding the query does.
-_LINKS, _WIDTH_OF_ADDING, _WIDTH_OF_SEARCH, _ADDED_AT_ONCE = 16, 96, 256, 2**14
+_LINKS, _WIDTH_OF_ADDING, _WIDTH_OF_SEARCH, _ADDED_AT_ONCE = 16, 96, 1024, 2**14
 Hits = list[tuple[int, float]]  # The best passage of each of the best documents, with its score.
 
 

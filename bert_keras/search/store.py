@@ -16,6 +16,7 @@ import numpy as np
 from bert_keras.checkpoints import tensor_files
 from bert_keras.data.writers import to_json
 from bert_keras.errors import InputError, interpreting, reading
+from bert_keras.search import neighbours
 from bert_keras.system import storage
 
 FORMAT_VERSION = 1
@@ -81,6 +82,12 @@ class Store:
             "passages": np.concatenate(passages),
             "offsets": np.concatenate([file["offsets"]() for file in files]),
         }
+
+    @functools.cached_property
+    def graph(self) -> Any:
+        """Opening it takes longer than an exact search does, so it is kept. A small collection has none."""
+        name = self.manifest["graph"]
+        return neighbours.read_graph(self.path(Path(name).name, "usearch")) if name else None
 
     def write_part(self, records: Sequence[Record], embed: Embed) -> dict[str, Any]:
         """Its entry for the manifest."""

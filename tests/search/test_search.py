@@ -153,6 +153,12 @@ def test_a_large_index_finds_the_same_through_its_graph(embedder, tmp_path, monk
     assert [path.name for path in tmp_path.glob("parts/*.usearch")] == [f"graph-{len(texts)}.usearch"]
     assert_close(bk.load(tmp_path).search(QUERIES), bk.load(tmp_path, exact=True).search(QUERIES))
 
+    opened, read_graph, large = [], neighbours.read_graph, bk.load(tmp_path)
+    monkeypatch.setattr(neighbours, "read_graph", lambda path: opened.append(path) or read_graph(path))
+    for query in QUERIES:
+        large.search(query)
+    assert len(opened) == 1 < len(QUERIES)
+
 
 def test_a_reranker_orders_the_hits(theirs, index):
     reranker = bk.load(theirs / "cross_encoder")
