@@ -1,6 +1,6 @@
 """Pretrains from scratch with each objective for the same time, and fine-tunes the results with three seeds.
 
-python benchmarks/objectives.py DATA OUTPUT SECONDS [OBJECTIVE...]
+python benchmarks/objectives.py DATA OUTPUT SECONDS
 DATA has the folders sotu, wikitext2, sst2 and conll2003. Time is the process's own CPU time, so run it on one thread.
 """
 
@@ -29,7 +29,7 @@ def seconds_a_step(objective):
     return np.median(np.diff(times))
 
 
-for objective in sys.argv[4:] or ("masked", "sampled", "replaced"):
+for objective in ("masked", "sampled", "replaced"):
     steps = round(seconds / seconds_a_step(objective))
     bk.pretrain(corpus, output / objective, steps=steps, objective=objective, **OPTIONS)
     for task, (train, dev, options) in SETS.items():
