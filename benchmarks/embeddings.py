@@ -1,15 +1,13 @@
 """The figures of embedders: python benchmarks/embeddings.py DATA ROW
 
-DATA has the folders banking77, stsb, cranfield, sst2 and squad_v1. ROW is few_shot, static, "static data", pairs, or
+DATA has the folders banking77, stsb, cranfield, sst2 and squad_v1. ROW is static, "static data", pairs, or
 "pairs_speed PYTHON", with a Python that has sentence-transformers.
 """
 
-import csv
 import json
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import bert_keras as bk
@@ -36,14 +34,6 @@ print(64 * (len(batches) - 2) / (time.perf_counter() - started))
 def timed(work):
     started = time.perf_counter()
     return work(), time.perf_counter() - started
-
-
-def few_shot():
-    seen = Counter()
-    with (DATA / "banking77/train.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if seen.update([row["category"]]) or seen[row["category"]] <= 8]
-    model, seconds = timed(lambda: bk.finetune("classification", MINILM, rows, few_shot=True))
-    print(f"{seconds:.0f} s:", model.evaluate(DATA / "banking77/test.csv"))
 
 
 def static():
@@ -85,4 +75,4 @@ def pairs_speed():
         print(f"Pairs a second: {ours:.0f}, against {theirs:.0f} in sentence-transformers: {ours / theirs:.2f}x")
 
 
-{row.__name__: row for row in (few_shot, static, pairs, pairs_speed)}[sys.argv[2]]()
+{row.__name__: row for row in (static, pairs, pairs_speed)}[sys.argv[2]]()

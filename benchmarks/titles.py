@@ -11,7 +11,7 @@ from pathlib import Path
 
 import bert_keras as bk
 from bert_keras.checkpoints import formats, native
-from bert_keras.finetuning.distillation import with_layers
+from bert_keras.modeling.resizing import with_layers
 
 data, output = map(Path, sys.argv[1:])
 

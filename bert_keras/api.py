@@ -1,4 +1,4 @@
-"""`pretrain`, `finetune` and `distill`: they pick the parts, and hold no logic."""
+"""`pretrain`, `finetune` and `distill`: their public signatures, with no logic of their own."""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -6,14 +6,10 @@ from typing import Unpack
 import keras
 
 from bert_keras.config import BertConfig
-from bert_keras.finetuning.distillation import distilled
-from bert_keras.finetuning.early_exit import EarlyExitTraining
-from bert_keras.finetuning.few_shot import FewShot
-from bert_keras.finetuning.job import FineTuning
-from bert_keras.finetuning.negative_mining import NegativeMining
+from bert_keras.finetuning import distillation, procedure
 from bert_keras.inference.pipeline import Pipeline
+from bert_keras.pretraining import run as pretraining
 from bert_keras.pretraining.model import BertPretrainer
-from bert_keras.pretraining.run import Pretraining
 from bert_keras.settings.options import (
     Corpus,
     Data,
@@ -24,7 +20,6 @@ from bert_keras.settings.options import (
 from bert_keras.system.reporting import each_warning_once
 from bert_keras.system.storage import PathLike
 from bert_keras.tasks import TaskLike
-from bert_keras.training.run import run
 
 
 @each_warning_once()
@@ -55,9 +50,7 @@ def pretrain(
     Example:
         bk.pretrain("corpus.txt", "runs/pretrained", model=TINY, steps=2, max_length=32)
     """
-    job = Pretraining(corpus, model, config, steps, output, options)
-    run(job, callbacks)
-    return job.model
+    return pretraining.pretrain(corpus, model, config, output, callbacks or (), {"steps": steps, **options})
 
 
 @each_warning_once()
@@ -77,8 +70,8 @@ def finetune(
         task: A task's name, a subclass of `bk.Task`, or an instance of one.
         model: A hub name, a folder or a zip.
         train: A labelled file, a list of dicts or a DataFrame.
-        eval: Labelled data on which each epoch is scored. The best epoch is kept. Without it and without `epochs`,
-            a tenth of the training data is held out, if that has 200 rows or more.
+        eval: Labelled data on which each epoch is scored. The best epoch is kept. Without it, some
+            training rows are held out for that, if there are 100 or more, and are learned last.
         output: The folder for the model, its checkpoints and TensorBoard's logs. Without one, nothing is kept.
         callbacks: Keras callbacks. Their logs have the scores on `eval` too, such as `val_accuracy`.
         **options: The other flags of `bert-keras finetune`.
@@ -89,16 +82,7 @@ def finetune(
     Example:
         model = bk.finetune("classification", TINY, "reviews.csv")
     """
-    kind: type[FineTuning] = EarlyExitTraining if options.get("early_exit") else FineTuning
-    if options.get("mine_negatives"):
-        kind = NegativeMining
-    else:
-        options.pop("mine_negatives", None)
-    if options.pop("few_shot", False):
-        kind = FewShot
-    job = kind(task, model, train, eval, output, options)
-    run(job, callbacks)
-    return job.result()
+    return procedure.finetune(task, model, train, eval, output, callbacks or (), options)
 
 
 @each_warning_once()
@@ -130,4 +114,4 @@ def distill(
     Example:
         student = bk.distill("runs/reviews", "runs/reviews", "reviews.csv", student_layers=[1], epochs=1)
     """
-    return distilled(teacher, student, data, eval, output, callbacks, options)[0]
+    return distillation.distill(teacher, student, data, eval, output, callbacks or (), options)[0]

@@ -12,6 +12,9 @@ from bert_keras.families.bert import ROTARY_FIELDS
 from bert_keras.settings.validation import check_names, check_types
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "tanh")
+# A classifier that is pooled so reads what one more block would make of [CLS], if that attended evenly to all tokens:
+# the standardized sum of [CLS] and this many times the tokens' mean. Other libraries can then run it as a plain BERT.
+AVERAGING_BLOCK, WEIGHT_OF_MEAN = "averaging_block", 16.0
 MAX_LAYERS = 1000  # Their names are listed before any weight could show that a config is wrong.
 _MAY_BE_ZERO = (
     "type_vocab_size",
@@ -77,7 +80,8 @@ class BertConfig:
         position_offset: The row of the first position. RoBERTa's is 2.
         pooler_act: The pooler's activation.
         model_type: The family, as Hugging Face names it. By default it follows from the fields above.
-        classifier_pooling: What the pooler reads: "cls", or the "mean" of all tokens.
+        classifier_pooling: What the pooler reads: "cls", the "mean" of all tokens, or "averaging_block", which is
+            nearly the standardized mean, and which other libraries can run as one more block.
         tie_word_embeddings: Whether tokens are predicted through the embedding table, and not a table of their own.
         local_attention: With rotary positions, the width of the window around a token that a local block sees.
         global_attn_every_n_layers: With rotary positions, the first block of every so many is global.
@@ -130,7 +134,7 @@ class BertConfig:
         check_choice("model_type", self.model_type, FAMILIES)
         fewest, most = (1, MAX_LAYERS) if self.family.has_blocks else (0, 0)
         check_range("num_hidden_layers", self.num_hidden_layers, fewest, most)
-        check_choice("classifier_pooling", self.classifier_pooling, ("cls", "mean"))
+        check_choice("classifier_pooling", self.classifier_pooling, ("cls", "mean", AVERAGING_BLOCK))
         for name in () if self.family.positions == "rotary" else (*ROTARY_FIELDS, "local_blocks"):
             if getattr(self, name) != getattr(BertConfig, name):
                 raise InputError(f"{name} is for rotary positions, which {self.model_type} lacks. Leave it out.")

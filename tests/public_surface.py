@@ -81,7 +81,7 @@ FLAGS = {
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
         revision subfolder dictionary objective sentence_task long_length long_share held_out {_TRAINING}""",
     "finetune": f"""model train eval output epochs best_epoch early_exit accuracy_budget eval_share patience calibrate
-        few_shot abstain mine_negatives decoder_layers {_TRAINING} {_OF_A_TASK}""",
+        abstain mine_negatives decoder_layers {_TRAINING} {_OF_A_TASK}""",
     "distill": f"""teacher student student_layers prune data eval output epochs best_epoch temperature label_weight
         eval_share patience calibrate
         task {_TRAINING} {_READING} {_SETTINGS}""",

@@ -38,18 +38,18 @@ def test_a_stopped_run_ends_with_the_settings_that_it_stored(expected, run, logs
     options = options | {"max_length": 16, "checkpoint_every": 1, "learning_rate": 0.01}
     resumed = bk.finetune("classification", model, rows, output=run, **options)
     assert "Resuming" in logs.text
-    if run == "early_exit":  # That release shipped this threshold untested. Now no text exits without a test.
-        assert resumed.task.exit_threshold == 0
-        resumed = bk.load(run, exit_threshold=0.1)
-    assert_close(resumed.predict(TEXTS), expected[run], 1e-3)
+    # That release shipped the threshold 0.1 untested, where today's run tests its own.
+    model = bk.load(run, exit_threshold=0.1) if run == "early_exit" else resumed
+    assert_close(model.predict(TEXTS), expected[run], 1e-3)
 
 
 def test_each_tflite_file_in_the_package_and_in_the_runtime_alone(expected):
     assert len(expected["lite"]) == 13
     for name, case in expected["lite"].items():
         path = f"lite/{name}.tflite"
-        if name == "embedding":  # That release left out the prompt of a field named "query".
-            case["predictions"][-1]["embedding"] = bk.load(path).embed("ada", "query").tolist()
+        if name == "embedding":  # That release left out the prompt of a field named "query", which was a fault.
+            as_query = bk.load(path).predict(case["inputs"].pop())["embedding"]
+            assert as_query != pytest.approx(case["predictions"].pop()["embedding"], abs=1e-3)
         assert_close(bk.load(path).predict(case["inputs"]), case["predictions"])
         if name != "ids":
             assert_close(bert_keras_runtime.load(path).predict(case["inputs"]), case["predictions"])

@@ -1,108 +1,89 @@
-"""Compares the default plan with a small grid of rates and epochs, and with two baselines.
+"""Compares the default plan with two baselines, on labels that are clean, partly wrong, or long-tailed.
 
-    python benchmarks/default_plan DATA RESULTS.jsonl --sets sst2,mrpc --models tiny --rows 200,1000 --seeds 0,1,2
+    python benchmarks/default_plan DATA RESULTS.jsonl --sets sst2,emotions --rows 300 --seeds 0,1,2
     python benchmarks/default_plan DATA RESULTS.jsonl --report
 
 Each run adds a line to the results, and a run that is there already is skipped. The seed chooses the training rows too.
+`peers.py` adds other libraries' lines, and `later_life.py` measures models that are trained again.
 """
 
 import argparse
-import json
+import functools
+import itertools
 import logging
-import random
 import statistics
 import time
 from collections import defaultdict
 from pathlib import Path
 
-from data_sets import DATA_SETS, DataSet
+import numpy as np
+from cases import CONDITIONS, Case, add_result, read_results
+from data_sets import DATA_SETS
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 
 import bert_keras as bk
 
-MODELS = {  # For English, and for Chinese.
-    "tiny": ("google/bert_uncased_L-2_H-128_A-2",) * 2,
-    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
-    "base": ("google-bert/bert-base-uncased", "google-bert/bert-base-chinese"),
-}
-GRID_RATES = {"tiny": (3e-4, 1e-3), "minilm": (1e-4, 3e-4), "base": (3e-5, 1e-4)}
-TEST_ROWS = 1000
-KEY = ("set", "model", "rows", "seed", "method")
+TITLES = {"default": "Default", "tfidf": "TF-IDF", "probe": "Frozen probe", "setfit": "SetFit", "trainer": "Trainer"}
+VECTORS: dict[tuple[str, str], np.ndarray] = {}  # By model and text. Every case of a set has the same test rows.
 
 
-def grid(model: str, rows: int) -> dict[str, dict]:
-    lengths = (10, 30) if rows < 500 else (5, 15) if rows < 3000 else (3, 8)
-    return {
-        f"{epochs} epochs at {rate:g}": {"epochs": epochs, "learning_rate": rate}
-        for epochs in lengths
-        for rate in GRID_RATES[model]
-    }
-
-
-def fine_tuned(data_set: DataSet, model: str, train: list[dict], test: list[dict], **options) -> float:
+def default(case: Case, train: list[dict], test: list[dict]) -> float:
+    data_set, options = DATA_SETS[case.set], {}
     if data_set.task == "multilabel":  # A small sample lacks the rarest labels.
         options["labels"] = sorted({label for row in [*train, *test] for label in row["labels"]})
-    known = {row.get("label") for row in train} if data_set.task == "classification" else None
-    answerable = [row for row in test if known is None or row["label"] in known]
-    score = bk.finetune(data_set.task, model, train, **options).evaluate(answerable)[data_set.metric]
-    return score * len(answerable) / len(test)
+    return bk.finetune(data_set.task, case.checkpoint, train, seed=case.seed, **options).evaluate(test)[data_set.metric]
 
 
-def baseline(method: str, model: str, train: list[dict], test: list[dict]) -> float:
-    """Logistic regression on TF-IDF, or on the frozen model's vectors. They are for single texts."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-
-    texts = [[row["text"] for row in side] for side in (train, test)]
-    if method == "tfidf":
-        words = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True).fit(texts[0])
-        vectors = [words.transform(side) for side in texts]
-    else:
-        vectors = list(map(bk.load(model, "embedding", normalize=True, max_length=128).embed, texts))
-    classifier = LogisticRegression(C=20, max_iter=1000).fit(vectors[0], [row["label"] for row in train])
-    return classifier.score(vectors[1], [row["label"] for row in test])
+def tfidf(case: Case, train: list[dict], test: list[dict]) -> float:
+    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    return _logistic(words.fit([row["text"] for row in train]).transform, train, test)
 
 
-def measure(arguments: argparse.Namespace, name: str, model: str, rows: int, seed: int) -> None:
-    data_set = DATA_SETS[name]
-    train, test = data_set.read(arguments.data)
-    train = random.Random(seed).sample(train, min(rows, len(train)))
-    test = random.Random(0).sample(test, min(TEST_ROWS, len(test)))
-    checkpoint = MODELS[model][data_set.is_chinese]
-    methods = {"default": {}} if "default" in arguments.methods else {}
-    methods |= grid(model, rows) if "grid" in arguments.methods else {}
-    if "baselines" in arguments.methods and data_set.task == "classification" and "text_pair" not in train[0]:
-        methods |= {"tfidf": None, "probe": None}
-    for method, options in methods.items():
-        key = (name, model, rows, seed, method)
-        if key in {tuple(result[field] for field in KEY) for result in read_results(arguments.results)}:
-            continue
-        started = time.process_time()
-        if options is None:
-            score = baseline(method, checkpoint, train, test)
-        else:
-            score = fine_tuned(data_set, checkpoint, train, test, seed=seed, **options)
-        result = dict(zip(KEY, key, strict=True)) | {"score": score, "seconds": time.process_time() - started}
-        with arguments.results.open("a") as file:
-            print(json.dumps(result), file=file)
+def probe(case: Case, train: list[dict], test: list[dict]) -> float:
+    new = list({row["text"] for row in [*train, *test] if (case.checkpoint, row["text"]) not in VECTORS})
+    VECTORS.update(zip(((case.checkpoint, text) for text in new), _embedder(case.checkpoint).embed(new), strict=True))
+    return _logistic(lambda texts: [VECTORS[case.checkpoint, text] for text in texts], train, test)
 
 
-def read_results(path: Path) -> list[dict]:
-    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+@functools.cache
+def _embedder(checkpoint: str) -> bk.Predictor:
+    return bk.load(checkpoint, "embedding", normalize=True, max_length=128)
 
 
-def report(results: list[dict]) -> None:
+def _logistic(vectors_of, train: list[dict], test: list[dict]) -> float:
+    """Logistic regression with balanced labels, on all the training rows."""
+    sides = [(vectors_of([row["text"] for row in side]), [row["label"] for row in side]) for side in (train, test)]
+    return LogisticRegression(C=20, class_weight="balanced", max_iter=1000).fit(*sides[0]).score(*sides[1])
+
+
+def measure(case: Case, data: Path, results: Path) -> None:
+    train, test = case.read(data)
+    has_baselines = DATA_SETS[case.set].task == "classification" and "text_pair" not in train[0]
+    for method in (default, tfidf, probe) if has_baselines else (default,):
+        if (case, method.__name__) not in read_results(results):
+            started = time.process_time()
+            add_result(results, case, method.__name__, method(case, train, test), time.process_time() - started)
+
+
+def report(results: Path) -> None:
     """A row's means are over the seeds that all of its methods have."""
-    cases = defaultdict(lambda: defaultdict(dict))
-    for result in results:
-        cases[result["model"], result["set"], result["rows"]][result["method"]][result["seed"]] = result["score"]
-    print("| Model | Set | Rows | Seeds | Default | Best of the grid | TF-IDF | Frozen probe |\n" + "|---" * 8 + "|")
-    for case, methods in sorted(cases.items()):
-        seeds = set.intersection(*map(set, methods.values()))
-        means = {name: statistics.mean(scores[seed] for seed in seeds) for name, scores in methods.items() if seeds}
-        best = max((name for name in means if "epochs" in name), key=means.get, default=None)
-        shown = {name: f"{mean:.3f}" for name, mean in means.items()}
-        cells = [shown.get("default"), best and f"{shown[best]} ({best})", shown.get("tfidf"), shown.get("probe")]
-        print("|", " | ".join(str(cell or "") for cell in (*case, len(seeds), *cells)), "|")
+    rows = defaultdict(lambda: defaultdict(dict))
+    for (case, method), result in read_results(results).items():
+        rows[case[:-1]][method][case.seed] = result["score"]
+    print("| Model | Set | Rows | Labels | Seeds |", " | ".join(TITLES.values()), "|\n" + "|---" * 10 + "|")
+    leads = []
+    for row, methods in sorted(rows.items()):
+        if seeds := set.intersection(*map(set, methods.values())):
+            means = {name: statistics.mean(scores[seed] for seed in seeds) for name, scores in methods.items()}
+            cells = [f"{means[name]:.3f}" if name in means else "" for name in TITLES]
+            print("|", " | ".join(map(str, (*row, len(seeds), *cells))), "|")
+            if row[0] == "minilm" and {"default", "probe"} <= means.keys():
+                leads.append(100 * (means["default"] - max(means["probe"], means["tfidf"])))
+    if leads:
+        print(
+            f"\nMiniLM leads the better baseline by {statistics.mean(leads):.1f} points, and at least {min(leads):.1f}."
+        )
 
 
 def main() -> None:
@@ -116,19 +97,18 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--sets", type=names, default=list(DATA_SETS))
-    parser.add_argument("--models", type=names, default=["tiny", "minilm"])
-    parser.add_argument("--rows", type=numbers, default=[200, 1000, 5000])
+    parser.add_argument("--models", type=names, default=["minilm"])
+    parser.add_argument("--rows", type=numbers, default=[300, 1000])
+    parser.add_argument("--conditions", type=names, default=list(CONDITIONS))
     parser.add_argument("--seeds", type=numbers, default=[0, 1, 2])
-    parser.add_argument("--methods", type=names, default=["default", "grid", "baselines"])
     parser.add_argument("--report", action="store_true")
-    arguments = parser.parse_args()
+    given = parser.parse_args()
     logging.getLogger("bert_keras").setLevel(logging.ERROR)
-    for seed in () if arguments.report else arguments.seeds:
-        for model in arguments.models:
-            for name in arguments.sets:
-                for rows in arguments.rows:
-                    measure(arguments, name, model, rows, seed)
-    report(read_results(arguments.results))
+    grid = itertools.product(given.seeds, given.models, given.sets, given.rows, given.conditions)
+    for seed, model, name, rows, condition in () if given.report else grid:
+        if condition == "clean" or DATA_SETS[name].task == "classification":
+            measure(Case(model, name, rows, condition, seed), given.data, given.results)
+    report(given.results)
 
 
 main()

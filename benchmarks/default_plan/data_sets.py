@@ -60,6 +60,16 @@ def goemotions(data: Path) -> tuple[list[dict], list[dict]]:
     return train, test
 
 
+def emotions(data: Path) -> tuple[list[dict], list[dict]]:
+    """The rows of GoEmotions that have one label, under its name. Neutral is left out, since it is no emotion."""
+    names = (data / "goemotions/labels.txt").read_text().split()
+    train, test = (
+        [{"text": row["text"], "label": names[int(row["labels"][0])]} for row in side if len(row["labels"]) == 1]
+        for side in goemotions(data)
+    )
+    return [row for row in train if row["label"] != "neutral"], [row for row in test if row["label"] != "neutral"]
+
+
 def conll2003(data: Path) -> tuple[list[dict], list[dict]]:
     return tagged(data / "conll2003/eng.train"), tagged(data / "conll2003/eng.testa")
 
@@ -96,6 +106,7 @@ CHOSEN_ON = {
 # and is reported on these.
 REPORTED_ON = {
     "banking_last_57": DataSet("classification", "accuracy", lambda data: banking(data, slice(20, None))),
+    "emotions": DataSet("classification", "accuracy", emotions),
     "conll_spans": DataSet("spans", "f1", conll2003),
     "chnsenticorp": DataSet("classification", "accuracy", chnsenticorp, is_chinese=True),
     "lcqmc": DataSet("classification", "accuracy", lcqmc, is_chinese=True),

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bert_keras.checkpoints import hub, huggingface, kerashub, native, pruned, tf1
+from bert_keras.checkpoints import averaging_block, hub, huggingface, kerashub, native, pruned, tf1
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
 from bert_keras.errors import InputError, interpreting, quote, reading
@@ -69,7 +69,12 @@ def write(checkpoint: Checkpoint, format_name: str, folder: Path) -> None:
         native.write(checkpoint.without_private_settings(), folder)
         return
     with storage.staged_files(folder) as aside:  # The folder itself stays: it may be a mount point, or the current one.
-        FORMATS[format_name].write(pruned.with_all_heads(checkpoint.without_private_settings()), aside)
+        FORMATS[format_name].write(in_standard_form(checkpoint.without_private_settings()), aside)
+
+
+def in_standard_form(checkpoint: Checkpoint) -> Checkpoint:
+    """Returns a model that gives the same answers, with only the parts that other libraries have."""
+    return averaging_block.spelled_out(pruned.with_all_heads(checkpoint))
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 from bert_keras import migrations
 from bert_keras.checkpoints import model_card, tensor_files
-from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.checkpoints.record import Checkpoint, TrainedRows
 from bert_keras.checkpoints.vocabulary import Vocabulary, read_lines, write_lines
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, interpreting, reading
@@ -17,6 +17,10 @@ NAME = "bert_keras"  # Among the formats of an export
 FORMAT_VERSION = 1
 MANIFEST = "bert_keras.json"
 WEIGHTS = "model.safetensors"
+TRAINED_ROWS = "trained_rows.safetensors"
+_GITIGNORE = ".gitignore"
+# Git and the hub's upload both obey this.
+_PRIVATE_FILES = f"# These hold some of the training texts, or sketches of them.\nlogs/\n{TRAINED_ROWS}\ncheckpoints/\n"
 VOCABULARY_FILES = ("vocab.txt", "tokens.json", "merges.txt", "sentencepiece.model")
 MODEL = storage.Marker(MANIFEST, ("format_version", "task", "config", "tokenizer"))
 RUN = storage.Marker("run.json", ("format_version", "settings"))  # A run's folder is ours before it holds a model.
@@ -69,7 +73,29 @@ def read(folder: Path, source: str) -> Checkpoint:
             f'another model\'s. Copy the folder again. If you changed them on purpose, set "checksum" in {MANIFEST} '
             "to null."
         )
-    return dataclasses.replace(checkpoint, settings=migrations.task_settings(checkpoint.settings))
+    return dataclasses.replace(
+        checkpoint,
+        settings=migrations.task_settings(checkpoint.settings),
+        trained_rows=_read_trained_rows(folder, manifest),
+    )
+
+
+def _read_trained_rows(folder: Path, manifest: dict[str, Any]) -> TrainedRows | None:
+    path = storage.current_file(folder, TRAINED_ROWS)
+    if "has_all_trained_rows" not in manifest or not path.exists():
+        return None
+    with interpreting(path):
+        arrays = tensor_files.read_safetensors(path)
+        return TrainedRows(arrays["texts"](), arrays["labelled_texts"](), manifest["has_all_trained_rows"])
+
+
+def hide_private_files(folder: Path) -> None:
+    """A .gitignore that the user has written gains our lines, and keeps its own."""
+    path = folder / _GITIGNORE
+    before = path.read_bytes() if path.exists() else b""
+    if TRAINED_ROWS.encode() not in before:
+        with storage.staged(path) as aside:
+            aside.write_bytes(b"\n".join(filter(None, [before, _PRIVATE_FILES.encode()])))
 
 
 def write_description(checkpoint: Checkpoint, folder: Path, **more: Any) -> None:
@@ -101,9 +127,19 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         else (folder / model_card.NAME).exists()
     )
     with storage.staged_files(folder) as aside:
-        write_description(checkpoint, aside, history=model_card.history_of(checkpoint))
+        history, record = model_card.history_of(checkpoint), {}
+        if rows := checkpoint.trained_rows:
+            # A history without data is that of weights which a user has trained further, on rows that we do not know.
+            record = {"has_all_trained_rows": rows.is_complete and "data" in history}
+            arrays = {"texts": rows.texts, "labelled_texts": rows.labelled_texts}
+            tensor_files.write_safetensors(aside / TRAINED_ROWS, arrays)
+        write_description(checkpoint, aside, history=history, **record)
         if keeps_card:
             log.warning("%s was edited, so it is kept, and may be out of date.", folder / model_card.NAME)
         else:
             (aside / model_card.NAME).write_bytes(model_card.render(read_manifest(aside)).encode())
         tensor_files.write_safetensors(aside / WEIGHTS, {n: read() for n, read in checkpoint.weights.items()})
+    if checkpoint.trained_rows:
+        hide_private_files(folder)
+    else:
+        storage.remove(folder / TRAINED_ROWS)  # Of the model that this one replaces.

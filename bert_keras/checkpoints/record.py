@@ -33,6 +33,15 @@ class Head:
 
 
 @dataclasses.dataclass(frozen=True)
+class TrainedRows:
+    """Sketches of the rows that a model has learned from, by which a later run knows them and their near-copies."""
+
+    texts: Any  # [rows, bytes], from `data/near_copies.py`
+    labelled_texts: Any  # The same, of each text together with its label.
+    is_complete: bool  # Otherwise, the model has also learned from rows that nobody recorded.
+
+
+@dataclasses.dataclass(frozen=True)
 class Checkpoint:
     source: str  # As the user named it, for messages.
     config: BertConfig
@@ -42,6 +51,7 @@ class Checkpoint:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # and that task's settings.
     head: Head = dataclasses.field(default_factory=Head)
     history: dict[str, Any] = dataclasses.field(default_factory=dict)  # How it was made, for its model card.
+    trained_rows: TrainedRows | None = None
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -63,7 +73,7 @@ class Checkpoint:
     def without_private_settings(self) -> "Checkpoint":
         """For what is shipped. It tells nothing of how the model was made: class weights give away label counts."""
         settings = {name: value for name, value in self.settings.items() if name != "class_weights"}
-        return dataclasses.replace(self, settings=settings, history={})
+        return dataclasses.replace(self, settings=settings, history={}, trained_rows=None)
 
     def fingerprint(self) -> str:
         """A short hash of the biases, which are small and which every training step changes."""
@@ -72,10 +82,7 @@ class Checkpoint:
 
     def checksum(self) -> str:
         """Of every weight. LoRA, for one, leaves the biases as they were."""
-        checksum = 0
-        for name in sorted(self.weights):
-            checksum = zlib_ng.crc32(np.ascontiguousarray(self.weights[name](), "<f4").data, checksum)
-        return f"{checksum:08x}"
+        return checksum_of(self.weights)
 
     def check_plain_bert(self, format_name: str) -> None:
         """For the formats that hold BERT and none of its relatives."""
@@ -98,6 +105,13 @@ class Checkpoint:
                 "BERT's own. Some texts will be tokenized differently.",
                 format_name,
             )
+
+
+def checksum_of(weights: Weights) -> str:
+    checksum = 0
+    for name in sorted(weights):
+        checksum = zlib_ng.crc32(np.ascontiguousarray(weights[name](), "<f4").data, checksum)
+    return f"{checksum:08x}"
 
 
 def part_of(name: str) -> str:

@@ -22,6 +22,6 @@ def run(
 ) -> None:
     if not student and not options.keys() & {"student_layers", "prune"}:
         raise InputError(f"bert-keras distill needs --student, --student_layers or --prune. For example:\n  {EXAMPLE}")
-    from bert_keras.finetuning.distillation import distilled
+    from bert_keras.finetuning.distillation import distill
 
-    print_lines([distilled(teacher, student or teacher, data, eval, output, None, options)[1]])
+    print_lines([distill(teacher, student or teacher, data, eval, output, (), options)[1]])

@@ -10,7 +10,7 @@ _GROUPS = {
     _COMMON: """task model student data eval output config vocab steps epochs labels max_length quantize host port
         errors workers""",
     "Training": """learning_rate batch_size recipe warmup weight_decay bias_correction seed lora_rank freeze_layers
-        layer_mix few_shot mine_negatives decoder_layers class_weights""",
+        layer_mix mine_negatives decoder_layers class_weights""",
     "Scoring": "eval_share patience best_epoch calibrate abstain per_label against explain examples held_out",
     "Making the model smaller or faster": """student_layers prune temperature label_weight early_exit accuracy_budget
         exit_threshold trim_vocabulary""",

@@ -11,7 +11,7 @@ from bert_keras.data.source import Record, Records, Source, peek
 from bert_keras.errors import InputError, quote
 from bert_keras.system.reporting import log
 
-WITHOUT_LABEL = "examples have no label, and were skipped"
+WITHOUT_LABEL = "<example has|examples have> no label, and <was|were> skipped"
 _TABLES = ("csv", "xlsx")
 
 
@@ -32,7 +32,9 @@ def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any
         cells = {field: cell for field, cell in matcher.fields(record, where).items() if field in wanted}
         if labelled is not False and not source.wants("relations"):
             relations = record.get("relations") or record.get("spo_list")
-            report.notes["relations are not used by this task"] += len(relations) if isinstance(relations, list) else 0
+            report.notes["<relation is|relations are> not used by this task"] += (
+                len(relations) if isinstance(relations, list) else 0
+            )
 
         blank = [field for field, cell in cells.items() if _is_no_label(cell, wanted[field], report.format)]
         if blank and labelled:

@@ -1,1 +1,1 @@
-"""Fine-tuning and its relatives: the default plan, few-shot learning, calibration, distillation and early exit."""
+"""Fine-tuning and distillation. `procedure.py` has the steps in their order, and is the place to start reading."""

@@ -59,7 +59,8 @@ class TensorBoard(keras.callbacks.Callback):
         writer.scalars("train", {name: v for name, v in numbers.items() if not name.startswith("val_")}, step)
         self._scores = {name.removeprefix("val_"): v for name, v in numbers.items() if name.startswith("val_")}
         if self._monitor:
-            found = self._monitor(step, writer, wants_loss="loss" not in self._scores)
+            found = self._monitor.scores(step, writer, wants_loss="loss" not in self._scores)
+            self._monitor.show_internals(step, writer)
         elif isinstance(self._data, tuple):
             found = self._show_own_model(*self._data, step=step)
         else:
@@ -71,7 +72,9 @@ class TensorBoard(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         """It scores the model again, since a callback before it may have put the best weights back."""
         step, silent = int(self.model.optimizer.iterations), TensorBoardWriter(None)
-        scores = self._monitor(step, silent) if self._monitor else self._scores
+        scores = self._monitor.scores(step, silent) if self._monitor else self._scores
+        if self._monitor:
+            monitor.show_details(self._writer, self._monitor.latest, step)
         settings = {"optimizer": type(self.model.optimizer).__name__, "epochs": (self.params or {}).get("epochs")}
         task_settings = self.model.task.settings() if self._monitor else {}
         self._writer.result(self._folder, settings | task_settings, scores)

@@ -1,28 +1,27 @@
 """Distillation: the teacher reads the data once, and the student trains on what was recorded."""
 
 import dataclasses
-import re
-import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bert_keras import tasks
 from bert_keras.checkpoints import native
-from bert_keras.checkpoints.record import Checkpoint, part_of
-from bert_keras.data.examples import Example
+from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.data.examples import Example, on_disk
+from bert_keras.data.source import Report
 from bert_keras.errors import InputError, check_range, listing, quote
-from bert_keras.finetuning import linear_probe, plan, pruning, static_vectors
-from bert_keras.finetuning.job import FineTuning
-from bert_keras.finetuning.settings import FinetuneSettings
+from bert_keras.finetuning import finishing, later_life, plan, pruning, reading, static_vectors, training
+from bert_keras.finetuning.reading import LabelledData
+from bert_keras.finetuning.settings import Request
 from bert_keras.inference import batching, task_selection
 from bert_keras.inference.pipeline import Pipeline
+from bert_keras.modeling import resizing
 from bert_keras.settings.options import NOT_FOR_DISTILLATION, Data, ReadOptions, TaskOptions
-from bert_keras.settings.validation import names_of
+from bert_keras.settings.validation import check_types, take
 from bert_keras.system import remote, storage
 from bert_keras.system.reporting import log, progress
-from bert_keras.tasks import TaskLike
 from bert_keras.tasks.base import roles
 from bert_keras.tasks.base.abilities import Distills
 from bert_keras.tasks.base.batches import TrainingBatches
@@ -36,9 +35,8 @@ from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.tasks.regression import Regression
 from bert_keras.text import packing
 from bert_keras.text.unicode import Text
-from bert_keras.training.folder import RunFolder
 from bert_keras.training.optimizer import create_optimizer
-from bert_keras.training.run import Stage, run
+from bert_keras.training.run import Callbacks, Run
 from bert_keras.training.trainer import epoch_dataset
 
 Comparison = dict[str, dict[str, float]]
@@ -47,14 +45,16 @@ _TIMED_TEXTS = [Example({"text": "Heavy rain is expected across the north this w
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DistillSettings(FinetuneSettings):
+class Teaching:
+    """The settings that only distillation has."""
+
     student_layers: tuple[int, ...] = ()
     prune: float = 0.0
     temperature: float = 2.0
     label_weight: float = 0.5
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        check_types(self)
         check_range("prune", self.prune, 0, 0.95)
         check_range("temperature", self.temperature, 0.1, 100)
         check_range("label_weight", self.label_weight, 0, 1)
@@ -72,148 +72,151 @@ class Student(NetworkTrainer):
         }
 
 
-class Distillation(FineTuning):
-    """The `task` that it is given is the teacher."""
-
-    settings: DistillSettings
-    settings_class, command = DistillSettings, "distill"
-
-    def command_of(self, task: TaskLike, model: Any, train: Data) -> dict[str, Any]:
-        return {
-            "teacher": task,
-            "student": static_vectors.STUDENT if isinstance(model, Checkpoint) else model,
-            "data": train,
-        }
-
-    def read_training_data(
-        self, task: TaskLike, data: Data, settings: dict[str, Any]
-    ) -> tuple[Task, Sequence[Example]]:
-        self.checkpoint = with_layers(self.checkpoint, self.settings.student_layers)
-        max_length, self.teacher_checkpoint = settings.pop("max_length", None), task_selection.read_checkpoint(task)
-        self.teacher = _load_teacher(self.teacher_checkpoint, settings)
-        taught = self.teacher.task
-        examples = list(self.read(taught, data, partly=True))  # Each gets the teacher's answers.
-        if not self.settings.label_weight:
-            examples = [_without_labels(taught, example) for example in examples]
-        labelled = sum(map(taught.schema.has_labels, examples))
-        log.info("%s of the %s examples have labels to learn from.", f"{labelled:,}", f"{len(examples):,}")
-        assert isinstance(taught, Distills)
-        learned = taught.for_student()
-        inherited = roles.without(Role.NOT_DISTILLED, learned, learned.settings())
-        inherited["max_length"] = min(taught.max_length, self.checkpoint.config.max_length)
-        if not self.checkpoint.config.family.has_blocks and isinstance(taught, Embedding):
-            inherited |= static_vectors.SETTINGS
-        inherited["max_length"] = max_length or inherited["max_length"]
-        distiller = learned.distiller(
-            learned.with_settings(inherited), self.settings.temperature, self.settings.label_weight
-        )
-        self.distiller: Distiller = distiller.with_settings_from_data(examples)
-        return self.distiller.task, examples
-
-    def prepare(self) -> dict[str, Any]:
-        settings, teacher = self.settings, self.teacher_checkpoint
-        smallest = self.distiller.smallest_batch * settings.accumulation_steps * self.strategy.num_replicas_in_sync
-        check_range("With these accumulation steps and devices, batch_size", settings.batch_size, smallest)
-        start = self.checkpoint
-        if settings.prune:
-            self.checkpoint = self._pruned()
-        identity = super().prepare() | {"teacher": teacher.source, "teacher's fingerprint": teacher.fingerprint()}
-        self.check_labels(self.examples)  # Before the teacher spends long on them.
-        # Pruning need not repeat itself to the last bit, and a resumed run has its weights from its checkpoint.
-        return identity | self.identity_of(start) if settings.prune else identity
-
-    def _pruned(self) -> Checkpoint:
-        settings, start = self.settings, self.checkpoint
-        if not start.config.family.has_blocks or start.config.num_decoder_layers:
-            raise InputError(
-                "Pruning is for an encoder's blocks, and this student has none or a decoder too. Leave it out."
-            )
-        places = np.random.default_rng(settings.seed).permutation(len(self.examples))[:_PRUNING_EXAMPLES]
-        sample = [Example(self.examples[place], self.examples[place].where) for place in places]
-        sample.sort(key=self.task.schema.fields_of)
-        pipeline = Pipeline.from_checkpoint(start, self.task)
-        self.distiller.inherit(self.teacher.network.head, pipeline.network.head)
-        record_teacher(self.teacher, self.distiller, sample)
-        make_instances = self.distiller.training_units
-        batches = TrainingBatches(self.task, sample, pipeline.featurize, _PRUNING_BATCH, settings.seed, make_instances)
-        student = Student(pipeline.network, self.distiller)
-        if not self.starts_trained:
-            log.info(
-                "The student first learns from %s examples, to show which parts the task needs.", f"{len(sample):,}"
-            )
-            student.compile(create_optimizer(plan.peak_rate(start.config), batches.steps_per_epoch))
-            student.fit(epoch_dataset(batches.batch, batches.steps_per_epoch), shuffle=False, verbose=0)
-        smaller = pruning.prune(pipeline, student, batches, settings.prune)
-        return dataclasses.replace(smaller, source=start.source, history=start.history)
-
-    @property
-    def has_something_to_lose(self) -> bool:
-        """A student that was cut down has lost it already, and must learn at the full rate."""
-        return self.starts_trained and not (self.settings.student_layers or self.settings.prune)
-
-    def stages(self, folder: RunFolder) -> Iterator[Stage]:
-        self.announce_plan()
-        self.distiller.inherit(self.teacher.network.head, self.pipeline.network.head)
-        record_teacher(self.teacher, self.distiller, self.examples)
-        if (
-            self.plan
-            and isinstance(self.task, Regression)
-            and self.task.activation == "linear"
-            and not self.starts_trained
-        ):
-            linear_probe.scale_regression(
-                self.pipeline, [example["teacher"][0]["logits"][0] for example in self.examples]
-            )
-        with self.settings.building(self.strategy):
-            student = Student(self.pipeline.network, self.distiller)
-        yield from self.validated(self.stage(student, self.examples, self.rate, self.distiller.training_units))
-
-    def compare(self, student: Pipeline) -> Comparison:
-        return (
-            _compare({"teacher": self.teacher, "student": student}, self.held_out, self.examples)
-            if self.is_chief
-            else {}
-        )
-
-
-def distilled(
+def distill(
     teacher: Any,
     student: Any,
     data: Data | None,
-    held_out: Data | None,
-    output: Any,
-    callbacks: Any,
+    eval_data: Data | None,
+    output: storage.PathLike | None,
+    callbacks: Callbacks,
     options: Mapping[str, Any],
 ) -> tuple[Pipeline, Comparison]:
-    """The student, and how it compares with its teacher."""
-    if student == static_vectors.STUDENT:
-        settings = {name: value for name, value in options.items() if name in ("task", *names_of(TaskOptions))}
-        reading = {name: value for name, value in options.items() if name in names_of(ReadOptions)}
-        unused = options.keys() - settings.keys() - reading.keys()
-        if data is None and unused:
-            raise InputError(f"{min(unused)} is for training, and there is no data. Pass --data, or leave it out.")
-        if data is None and output is not None:
-            with remote.writing(output) as folder:
-                storage.check_ours(folder, native.MODEL)
-        loaded = _load_teacher(task_selection.read_checkpoint(teacher), settings)
-        student, options = (
-            static_vectors.from_teacher(loaded, str(teacher)),
-            {"learning_rate": static_vectors.LEARNING_RATE, **options},
-        )
-        if data is None:
-            pipeline = Pipeline.trained(student, None, {"max_length": options.get("max_length")})
-            examples = (
-                read_labelled(loaded.task, held_out, typing.cast(ReadOptions, reading)) if held_out is not None else []
-            )
-            if output is not None:
-                pipeline.save(output)
-            return pipeline, _compare({"teacher": loaded, "student": pipeline}, examples, _TIMED_TEXTS)
+    """Returns the student, and how it compares with its teacher. The steps are those of fine-tuning."""
+    call = {"teacher": teacher, "student": student, "data": data, "eval": eval_data, **options}
+    is_static = student == static_vectors.STUDENT
+    if data is None and is_static:
+        return _static_without_training(teacher, eval_data, output, options)
     if data is None:
         raise InputError("A student learns from the teacher's answers to texts, and none are given. Pass --data.")
-    job = Distillation(teacher, student, data, held_out, output, options)
-    run(job, callbacks)
-    trained = job.result()
-    return trained, job.compare(trained)
+    request = Request.of({"learning_rate": static_vectors.LEARNING_RATE, **options} if is_static else options, output)
+    run, of_task = Run(request.settings, output, callbacks), reading.task_settings(request)
+    teaching, max_length = Teaching(**take(of_task, Teaching)), of_task.pop("max_length", None)
+    taught_by = task_selection.read_checkpoint(teacher)
+    loaded = _load_teacher(taught_by, of_task)
+    start = reading.read_start(static_vectors.from_teacher(loaded, str(teacher)) if is_static else student, request)
+    start = resizing.with_layers(start, teaching.student_layers)
+    # What the teacher has learned by heart, it passes on, so its rows cannot score the student either.
+    start = dataclasses.replace(start, trained_rows=taught_by.trained_rows or start.trained_rows)
+    distiller, rows = _read(loaded, start, data, eval_data, request, teaching, max_length)
+
+    with run.opened():
+        # A student that is cut down has lost what it knew, and must learn at the full rate.
+        has_head = later_life.can_do(start, rows.task)
+        knowledge = plan.Knowledge(has_head, has_task=has_head and not (teaching.student_layers or teaching.prune))
+        smaller = (
+            _pruned(start, loaded, distiller, rows, teaching.prune, request.settings.seed) if teaching.prune else start
+        )
+        pipeline = finishing.built(run, smaller, rows.task)
+        finishing.check_data(pipeline, rows)
+        finishing.check_labels(pipeline, rows.labelled(rows.examples))  # Before the teacher spends long on them.
+        workload = plan.Workload.of(pipeline, rows.training)
+        with run.strategy.scope():
+            settings = finishing.for_data(
+                plan.complete(request, start.config, rows.task, workload.instances, knowledge), rows
+            )
+        smallest = distiller.smallest_batch * settings.accumulation_steps * run.strategy.num_replicas_in_sync
+        check_range("With these accumulation steps and devices, batch_size", settings.batch_size, smallest)
+
+        # Pruning need not repeat itself to the last bit, so the identity has the student from before it.
+        identity = finishing.identity(start, rows, settings) | dataclasses.asdict(teaching)
+        identity |= {"teacher": taught_by.source, "teacher's fingerprint": taught_by.fingerprint()}
+        if run.claim(identity, request.open_names):
+            pipeline = finishing.finished_model(run, rows.task)
+        else:
+            plan.announce(settings, smaller.config, workload)
+            learner, rows = _ready_to_learn(run, pipeline, loaded, distiller, rows, has_head)
+            monitor = finishing.monitor_of(pipeline, rows, request)
+            trained = training.train(run, learner, rows.training, monitor, settings, callbacks)
+            scores = finishing.finish(run, learner, start, rows, settings, request, trained, monitor)
+            pipeline = finishing.saved(run, pipeline, start, rows, settings, scores, "distill", call)
+    # The student has learned the held-out rows by now, so it is shown with the scores that it had before.
+    known = {"student": pipeline.history.get("scores", {})} if rows.is_held_out.any() else {}
+    models = {"teacher": loaded, "student": pipeline}
+    return pipeline, _compare(models, rows.scored, rows.examples, known) if run.is_chief else {}
+
+
+def _read(
+    teacher: Pipeline,
+    start: Checkpoint,
+    data: Data,
+    eval_data: Data | None,
+    request: Request,
+    teaching: Teaching,
+    max_length: int | None,
+) -> tuple[Distiller, LabelledData]:
+    taught, report = teacher.task, Report()
+    assert isinstance(taught, Distills)
+    examples = read_labelled(taught, data, request.reading, partly=True, report=report)
+    if not teaching.label_weight:
+        examples = on_disk(_without_labels(taught, example) for example in examples)
+    labelled = sum(map(taught.schema.has_labels, examples))
+    log.info("%s of the %s examples have labels to learn from.", f"{labelled:,}", f"{len(examples):,}")
+
+    learned = taught.for_student()
+    inherited = roles.without(Role.NOT_DISTILLED, learned, learned.settings())
+    inherited["max_length"] = min(taught.max_length, start.config.max_length)
+    if not start.config.family.has_blocks and isinstance(taught, Embedding):
+        inherited |= static_vectors.SETTINGS
+    inherited["max_length"] = max_length or inherited["max_length"]
+    distiller = learned.distiller(learned.with_settings(inherited), teaching.temperature, teaching.label_weight)
+    distiller = distiller.with_settings_from_data(examples)
+    if labelled < len(examples):  # There may be too few labelled rows to score on.
+        request = dataclasses.replace(request, decided={"eval_share": None, **request.decided})
+    return distiller, reading.split(distiller.task, start, examples, report, eval_data, request)
+
+
+def _ready_to_learn(
+    run: Run, student: Pipeline, teacher: Pipeline, distiller: Distiller, rows: LabelledData, has_head: bool
+) -> tuple[training.Learner, LabelledData]:
+    """Returns the student under the distiller's loss, and the rows with the teacher's answers."""
+    task, examples = student.task, list(rows.examples)
+    distiller.inherit(teacher.network.head, student.network.head)
+    record_teacher(teacher, distiller, examples)
+    if isinstance(task, Regression) and task.activation == "linear" and not has_head:
+        training.start_at_mean(student, [example["teacher"][0]["logits"][0] for example in examples])
+    with run.building():
+        learner = training.Learner(student, Student(student.network, distiller), distiller.training_units)
+    return learner, dataclasses.replace(rows, examples=examples)
+
+
+def _pruned(
+    start: Checkpoint, teacher: Pipeline, distiller: Distiller, rows: LabelledData, share: float, seed: int
+) -> Checkpoint:
+    if not start.config.family.has_blocks or start.config.num_decoder_layers:
+        raise InputError(
+            "Pruning is for an encoder's blocks, and this student has none or a decoder too. Leave it out."
+        )
+    task, places = rows.task, np.random.default_rng(seed).permutation(len(rows.training))[:_PRUNING_EXAMPLES]
+    sample = sorted((rows.training[int(place)] for place in places), key=task.schema.fields_of)
+    pipeline = Pipeline.from_checkpoint(start, task)
+    distiller.inherit(teacher.network.head, pipeline.network.head)
+    record_teacher(teacher, distiller, sample)
+    batches = TrainingBatches(task, sample, pipeline.featurize, _PRUNING_BATCH, seed, distiller.training_units)
+    student = Student(pipeline.network, distiller)
+    if not later_life.can_do(start, task):
+        log.info("The student first learns from %s examples, to show which parts the task needs.", f"{len(sample):,}")
+        student.compile(create_optimizer(plan.peak_rate(start.config), batches.steps_per_epoch))
+        student.fit(epoch_dataset(batches.batch, batches.steps_per_epoch), shuffle=False, verbose=0)
+    return pruning.prune(pipeline, student, batches, share)
+
+
+def _static_without_training(
+    teacher: Any, eval_data: Data | None, output: storage.PathLike | None, options: Mapping[str, Any]
+) -> tuple[Pipeline, Comparison]:
+    unused = dict(options)
+    settings, read_options = take(unused, ["task"], TaskOptions), take(unused, ReadOptions)
+    if unused:
+        raise InputError(f"{min(unused)} is for training, and there is no data. Pass --data, or leave it out.")
+    if output is not None:
+        with remote.writing(output) as folder:
+            storage.check_ours(folder, native.MODEL)
+    loaded = _load_teacher(task_selection.read_checkpoint(teacher), settings)
+    student = static_vectors.from_teacher(loaded, str(teacher))
+    pipeline = Pipeline.trained(student, None, {"max_length": options.get("max_length")})
+    examples = [] if eval_data is None else read_labelled(loaded.task, eval_data, read_options)
+    if output is not None:
+        pipeline.save(output)
+    return pipeline, _compare({"teacher": loaded, "student": pipeline}, examples, _TIMED_TEXTS, {})
 
 
 def _load_teacher(checkpoint: Checkpoint, settings: dict[str, Any]) -> Pipeline:
@@ -244,24 +247,6 @@ def _without_labels(task: Task, example: Example) -> Example:
     return Example({field: value for field, value in example.items() if field not in labels}, example.where)
 
 
-def with_layers(checkpoint: Checkpoint, layers: Sequence[int]) -> Checkpoint:
-    config = checkpoint.config
-    if not layers:
-        return checkpoint
-    for layer in layers:
-        check_range(f"A layer of {checkpoint.source} to keep", layer, 1, config.num_hidden_layers)
-    by_block = ("early_exit", "layer_mix")  # These have weights for each block.
-    weights = {name: read for name, read in checkpoint.weights.items() if part_of(name) not in by_block}
-    if not config.share_layers:
-        weights = {name: read for name, read in weights.items() if part_of(name) != "blocks"} | {
-            re.sub(r"^blocks/\d+", f"blocks/{index}", name): read
-            for index, layer in enumerate(layers)
-            for name, read in weights.items()
-            if name.startswith(f"blocks/{layer - 1}/")
-        }
-    return dataclasses.replace(checkpoint, config=config.with_blocks([layer - 1 for layer in layers]), weights=weights)
-
-
 def record_teacher(teacher: Pipeline, distiller: Distiller, examples: Sequence[Example]) -> None:
     def read(texts: dict[str, Text]) -> tuple[Tensors, Tensors]:
         features = teacher.task.featurize(teacher.tokenizer, texts)
@@ -277,12 +262,14 @@ def record_teacher(teacher: Pipeline, distiller: Distiller, examples: Sequence[E
             example["teacher"] = [next(records)[1] for _ in group]
 
 
-def _compare(models: dict[str, Pipeline], held_out: Sequence[Example], examples: Sequence[Example]) -> Comparison:
+def _compare(
+    models: dict[str, Pipeline], held_out: Sequence[Example], examples: Sequence[Example], known: Comparison
+) -> Comparison:
     comparison: Comparison = {}
     for name, model in models.items():
         is_labelled = held_out and all(map(model.task.schema.has_labels, held_out))
         scores = model.score(held_out).numbers() if is_labelled else {}
-        comparison[name] = scores | {
+        comparison[name] = {metric: known.get(name, {}).get(metric, score) for metric, score in scores.items()} | {
             "milliseconds": model.latency(held_out or examples),
             "megabytes": 4 * model.network.count_params() / 1e6,
         }

@@ -2,15 +2,19 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError
+from bert_keras.finetuning import confidence
 from bert_keras.inference.evaluation import Evaluation
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.pretraining.evaluation import Scorer
 from bert_keras.system.reporting import log
+from bert_keras.tasks.base import metrics
+from bert_keras.tasks.base.abilities import GrowsLabels, HasThresholds
 from bert_keras.tasks.base.batches import TrainingBatches
 from bert_keras.tasks.base.metrics import Confusion
 from bert_keras.training import model_internals
@@ -19,34 +23,52 @@ from bert_keras.training.trainer import Batch
 
 SHOWN_MISTAKES = 20
 _LARGEST_CONFUSION_TABLE, _LARGEST_CONFUSION_PICTURE = 100, 1000  # In labels.
+_DOMINATING_SHARE = 0.7
 _LOSS_EXAMPLES, _BATCH_SIZE = 1024, 16
 
 
 class Monitor:
-    def __init__(self, pipeline: Pipeline, examples: Sequence[Example]) -> None:
-        self._pipeline, self._examples, self._losses = pipeline, examples, Scorer(pipeline.network)
+    """Scores a pipeline on examples as it is trained."""
+
+    def __init__(self, pipeline: Pipeline, examples: Sequence[Example], fits_thresholds: bool = False) -> None:
+        self._pipeline, self.examples, self._losses = pipeline, examples, Scorer(pipeline.network)
+        self._fits_thresholds = fits_thresholds
+        # Where one label dominates, the main score hardly sees the others, so epochs go by the mean over the labels.
+        counts = Counter(label for example in examples for label in pipeline.task.schema.labels_in(example))
+        has_labels = isinstance(pipeline.task, GrowsLabels) and len(counts) > 1
+        self._is_dominated = has_labels and max(counts.values()) > _DOMINATING_SHARE * counts.total()
+        self.deciding_metric = "macro_f1" if self._is_dominated else pipeline.task.scorer(examples).main_metric
 
     @functools.cached_property
     def _batches(self) -> list[Batch]:
-        sample = self._examples[:: math.ceil(len(self._examples) / _LOSS_EXAMPLES)]
+        sample = self.examples[:: math.ceil(len(self.examples) / _LOSS_EXAMPLES)]
         batches = TrainingBatches(self._pipeline.task, sample, self._pipeline.featurize, _BATCH_SIZE, seed=0)
         return list(map(batches.batch, range(batches.steps_per_epoch)))
 
-    def __call__(
-        self, step: int, tensorboard: TensorBoardWriter, wants_loss: bool = True, draws: bool = True
-    ) -> dict[str, float]:
-        """Returns the overall scores. Without `draws`, it writes the numbers alone."""
-        pipeline, network = self._pipeline, self._pipeline.network
-        evaluation = pipeline.score(self._examples, SHOWN_MISTAKES)
-        loss = {"loss": self._losses(self._batches)["loss"]} if wants_loss and self._has_batches else {}
-        tensorboard.scalars("validation", evaluation.numbers(per_label=True) | loss, step)
-        if tensorboard.folder and draws:
-            show_details(tensorboard, evaluation, step)
-        if tensorboard.folder and draws and self._has_batches:
-            batch, tokens = self._batches[0], pipeline.vocabulary.readable_tokens
+    def evaluation(self) -> Evaluation:
+        task = self._pipeline.task
+        if not (self._fits_thresholds and isinstance(task, HasThresholds)):
+            return self._pipeline.score(self.examples, SHOWN_MISTAKES)
+        with self._pipeline.predicting() as predict:
+            predictions = confidence.under_others_thresholds(task, self.examples, predict(self.examples))
+        return Evaluation(task, self.examples, confidence.replayed(predictions), SHOWN_MISTAKES)
+
+    def scores(self, step: int, tensorboard: TensorBoardWriter, wants_loss: bool = True) -> dict[str, float]:
+        """Writes every score to TensorBoard, and returns the overall ones."""
+        self.latest = evaluation = self.evaluation()
+        added = {"loss": self._losses(self._batches)["loss"]} if wants_loss and self._has_batches else {}
+        if self._is_dominated:
+            added["macro_f1"] = metrics.macro_f1(evaluation.numbers(per_label=True), list(evaluation.label_counts))
+        tensorboard.scalars("validation", evaluation.numbers(per_label=True) | added, step)
+        return evaluation.numbers() | added
+
+    def show_internals(self, step: int, tensorboard: TensorBoardWriter) -> None:
+        """Draws attention, and histograms of the weights and their gradients."""
+        if tensorboard.folder and self._has_batches:
+            network, batch = self._pipeline.network, self._batches[0]
+            tokens = self._pipeline.vocabulary.readable_tokens
             model_internals.show_attention(tensorboard, network.encoder, batch[0], tokens, step)
             model_internals.show_histograms(tensorboard, network, model_internals.loss_on(network, batch), step)
-        return evaluation.numbers() | loss
 
     @functools.cached_property
     def _has_batches(self) -> bool:
@@ -59,6 +81,8 @@ class Monitor:
 
 def show_details(tensorboard: TensorBoardWriter, evaluation: Evaluation, step: int) -> None:
     """The confusion matrix, the precision-recall curves and the worst mistakes."""
+    if not tensorboard.folder:
+        return
     review = evaluation.review
     if isinstance(evaluation.confusion, Confusion):
         _show_confusion(tensorboard, evaluation.confusion, step)

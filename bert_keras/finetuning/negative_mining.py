@@ -1,4 +1,4 @@
-"""Fine-tuning on pairs, each with the model's own near misses as its negatives."""
+"""A step on the data: each pair gains the model's own near misses as its negatives."""
 
 import dataclasses
 from collections import defaultdict
@@ -6,18 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.data.examples import Example, on_disk
-from bert_keras.errors import InputError, check_range
-from bert_keras.finetuning.job import FineTuning
-from bert_keras.finetuning.settings import FinetuneSettings
+from bert_keras.data.source import Report
+from bert_keras.errors import InputError
+from bert_keras.finetuning import reading
+from bert_keras.finetuning.reading import LabelledData
+from bert_keras.finetuning.settings import Request
 from bert_keras.inference import task_selection
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.settings.options import Data
 from bert_keras.system.reporting import log
+from bert_keras.tasks import TaskLike
 from bert_keras.tasks.base import ranking, retrieval_rows
 from bert_keras.tasks.base.reading import read_labelled
 from bert_keras.tasks.base.retrieval_rows import negatives_of
-from bert_keras.tasks.base.task import Task
 from bert_keras.tasks.embedding.scorers import are_positive_pairs
 from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.tasks.regression import Regression
@@ -26,45 +29,42 @@ from bert_keras.tasks.regression import Regression
 _MARGIN = 0.05
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MiningSettings(FinetuneSettings):
-    mine_negatives: int = 1
+def read(task: TaskLike, start: Checkpoint, train: Data, eval_data: Data | None, request: Request) -> LabelledData:
+    """Reads pairs that belong together, and gives each its negatives. For a reranker, they become scored pairs."""
+    given, report, count = reading.task_settings(request), Report(), request.settings.mine_negatives or 1
+    chosen = task_selection.for_training(task, start, given)
+    if not isinstance(chosen, Embedding | Regression):
+        raise InputError(
+            f"mine_negatives is for embedding and regression, and the task is {chosen.name}. Leave it out."
+        )
+    embedding = chosen if isinstance(chosen, Embedding) else task_selection.for_training(Embedding, start, {})
+    miner = Pipeline.from_checkpoint(start, embedding)
+    pairs = read_labelled(embedding, train, request.reading, report=report)
+    data = reading.split(embedding, start, pairs, report, eval_data, request)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range("mine_negatives", self.mine_negatives, 1, 15)
-
-
-class NegativeMining(FineTuning):
-    settings: MiningSettings
-    settings_class = MiningSettings
-
-    def read(self, task: Task, data: Data, partly: bool = False) -> Sequence[Example]:
-        if not isinstance(task, Embedding | Regression):
-            raise InputError(
-                f"mine_negatives is for embedding and regression, and the task is {task.name}. Leave it out."
-            )
-        miner = task if isinstance(task, Embedding) else task_selection.for_training(Embedding, self.checkpoint, {})
-        self._miner = Pipeline.from_checkpoint(self.checkpoint, miner)
-        examples = super().read(miner, data)
-        if isinstance(task, Regression) and self.held_out:  # A reranker is scored on right and wrong pairs.
-            self.held_out = self._for_task(task, self.held_out)
-        return self._for_task(task, examples)
-
-    def read_held_out(self, data: Data) -> Sequence[Example]:
-        examples = read_labelled(self._miner.task, data, self.reading)
-        is_for_reranker = isinstance(self.task, Regression) and are_positive_pairs(examples)
-        return self._for_task(self.task, examples) if is_for_reranker else examples
-
-    def _for_task(self, task: Task, examples: Sequence[Example]) -> Sequence[Example]:
-        mined = with_near_misses(self._miner, examples, self.settings.mine_negatives)
-        if isinstance(task, Embedding):
-            return mined
+    def mined(examples: Sequence[Example]) -> Sequence[Example]:
+        found = with_near_misses(miner, examples, count) if examples else []
+        if isinstance(chosen, Embedding):
+            return found
         return on_disk(
             pair
-            for one in mined
+            for one in found
             for pair in retrieval_rows.as_scored_pairs(one["text"], [one["text_pair"]], negatives_of(one), one.where)
         )
+
+    # Each side is mined by itself, so that no held-out text is trained on as a negative.
+    training, held_out = mined(data.training), mined(reading.selected(data.examples, data.is_held_out))
+    scored = data.scored
+    if isinstance(chosen, Regression) and are_positive_pairs(scored):  # A reranker is scored on wrong pairs too.
+        scored = held_out or mined(scored)
+    examples = on_disk([*training, *held_out])
+    return dataclasses.replace(
+        data,
+        task=dataclasses.replace(chosen.with_settings_from_data(training), trained_columns=report.columns),
+        examples=examples,
+        is_held_out=np.arange(len(examples)) >= len(training),
+        scored=scored,
+    )
 
 
 def with_near_misses(embedder: Pipeline, examples: Sequence[Example], count: int) -> Sequence[Example]:

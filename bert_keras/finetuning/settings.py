@@ -1,17 +1,29 @@
-"""The settings of a fine-tuning run, and the rate of one that names its epochs."""
+"""What a user asks of a fine-tuning run, and the settings that the plan completes."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from bert_keras.checkpoints.record import Checkpoint
-from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, check_range
 from bert_keras.modeling import resizing
-from bert_keras.tasks.base.task import Task
-from bert_keras.training.settings import RunSettings
+from bert_keras.settings.options import ReadOptions
+from bert_keras.settings.validation import names_of, take
+from bert_keras.system.storage import PathLike
+from bert_keras.training import folder
+from bert_keras.training.settings import RunSettings, with_recipe
 
-FROZEN_ENCODER_RATE = 1e-3  # Only new weights are trained, so a high rate can damage nothing.
-_LORA_RATE_FACTOR = 15  # The updates start at zero, and there are few of them.
+_PLANNED: tuple[str, ...] = (
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "eval_share",
+    "calibrate",
+    "abstain",
+    "lowercase",
+    "fits_head",
+)
+_PLANNED += ("classifier_pooling", "trains_encoder", "trains_every_token", "head_rate_factor", "stops_by_itself")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,6 +35,15 @@ class FinetuneSettings(RunSettings):
     calibrate: bool = False
     abstain: float | None = None
     decoder_layers: int | None = None
+    mine_negatives: int | None = None
+    accuracy_budget: float | None = None
+    # The plan alone sets the rest.
+    fits_head: bool = False  # Whether the head starts as a linear model of the frozen encoder's vectors.
+    classifier_pooling: str | None = None  # Which of those vectors it reads. With None, the model's config says so.
+    trains_encoder: bool = True
+    trains_every_token: bool = False  # Otherwise, only the rows of the token table that the data has are updated.
+    head_rate_factor: float = 1  # How many times as fast as the encoder a new head learns.
+    stops_by_itself: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -30,25 +51,51 @@ class FinetuneSettings(RunSettings):
         check_range("eval_share", self.eval_share or 0, 0, 0.9)
         check_range("patience", 1 if self.patience is None else self.patience, 1)
         check_range("abstain", 0.1 if self.abstain is None else self.abstain, 0.0001, 0.9)
-        if self.needs_held_out and self.strategy == "multi_worker":
-            raise InputError(
-                "patience, calibrate and abstain do not go with multi_worker, where only the chief scores. "
-                "Leave them out."
-            )
-
-    @property
-    def needs_held_out(self) -> bool:
-        return bool(self.patience or self.calibrate or self.abstain)
+        check_range("mine_negatives", self.mine_negatives or 0, 0, 15)
+        check_range("accuracy_budget", self.accuracy_budget or 0, 0, 1)
 
     def resize(self, checkpoint: Checkpoint) -> Checkpoint:
         return resizing.adapt(super().resize(checkpoint), decoder_layers=self.decoder_layers)
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"eval_share": self.eval_share or None}
+        """The accuracy budget trains nothing, so a finished run may be repeated with another one."""
+        settings = {name: value for name, value in super().identity().items() if name != "accuracy_budget"}
+        return settings | {"eval_share": self.eval_share or None}
 
-    def cautious_rate(self, config: BertConfig, task: Task) -> float:
-        """The paper's 2e-5 for Base and Large, rising to 1e-4 for Tiny."""
-        if task.layer_mix:
-            return FROZEN_ENCODER_RATE
-        rate = min(max(2e-5 * 768 / config.hidden_size, 2e-5), 1e-4)
-        return rate * _LORA_RATE_FACTOR if self.lora_rank else rate
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    given: Mapping[str, Any]  # The options that the user or a recipe names.
+    decided: Mapping[str, Any]  # What a resumed run chose for itself when it began. It does not choose again.
+    settings: FinetuneSettings
+    reading: ReadOptions
+    others: Mapping[str, Any]  # The options of the task and of the model.
+    has_recipe: bool
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], output: PathLike | None) -> "Request":
+        given, decided = with_recipe("finetune", options), folder.decisions(output)
+        others = dict(given)
+        resumed = {name: value for name, value in decided.items() if name in names_of(FinetuneSettings)}
+        settings = FinetuneSettings(**resumed | take(others, FinetuneSettings))
+        request = cls(given, decided, settings, take(others, ReadOptions), others, bool(options.get("recipe")))
+        if request.needs_held_out and settings.strategy == "multi_worker":
+            raise InputError(
+                "patience, calibrate and abstain do not go with multi_worker, where only the chief scores. "
+                "Leave them out."
+            )
+        return request
+
+    @property
+    def needs_held_out(self) -> str | None:
+        """The name of a given option that cannot work without rows to score, if there is one."""
+        return next((name for name in ("patience", "calibrate", "abstain") if self.given.get(name)), None)
+
+    @property
+    def open_names(self) -> set[str]:
+        """The settings that the run chooses for itself, and that it keeps when it is resumed."""
+        return {*_PLANNED, *self.decided} - self.given.keys()
+
+    def settled(self, name: str, chosen: Any) -> Any:
+        """Returns the value of a setting: the user's, or a resumed run's own, or else the one that is `chosen` now."""
+        return getattr(self.settings, name) if name in self.given or name in self.decided else chosen

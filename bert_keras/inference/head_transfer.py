@@ -38,13 +38,13 @@ def shared_labels(checkpoint: Checkpoint, task: Task) -> list[str]:
     return [label for label in task.label_names if label not in new] if has_head else []
 
 
-def with_head_for(checkpoint: Checkpoint, task: Task, new_head: keras.Layer, keeps_rows: bool) -> Checkpoint:
+def with_head_for(checkpoint: Checkpoint, task: Task, new_head: keras.Layer) -> Checkpoint:
     """The checkpoint with a head that fits the task, or with none. What it lacks is taken from `new_head`."""
     if head_fits(checkpoint, task):
         return checkpoint
     name, trained = task.head_description.name, trained_task(checkpoint, task)
     kept = {path: read for path, read in checkpoint.weights.items() if part_of(path) != name}
-    shared = shared_labels(checkpoint, task) if keeps_rows else []
+    shared = shared_labels(checkpoint, task)
     if not shared:
         return dataclasses.replace(checkpoint, weights=kept)
 

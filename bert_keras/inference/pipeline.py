@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bert_keras import tasks
 from bert_keras.checkpoints import hub_names, native, warm_start
-from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, Weights, part_of
+from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, TrainedRows, Weights, part_of
 from bert_keras.data.source import Report
 from bert_keras.errors import InputError, check_range
 from bert_keras.inference import head_transfer, predictor, string_inputs, task_selection
@@ -57,13 +57,18 @@ class Pipeline(predictor.Predictor):
         network.vocabulary = self.vocabulary
         self._other_heads = other_heads or {}
         self.history: dict[str, Any] = {}  # For the model card.
+        self.trained_rows: TrainedRows | None = None
         self._graphs: dict[Any, Any] = {}
         self._tracing = threading.RLock()
         tensorflow_process.claim()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Traced graphs cannot be pickled, and are made again on first use."""
-        return type(self), (self.tokenizer, self.network, self._other_heads), {"history": self.history}
+        return (
+            type(self),
+            (self.tokenizer, self.network, self._other_heads),
+            {"history": self.history, "trained_rows": self.trained_rows},
+        )
 
     @property
     def task(self) -> Task:
@@ -128,7 +133,6 @@ class Pipeline(predictor.Predictor):
         task: Task,
         tokenizer: Tokenizer | None = None,
         unpadded: bool = True,
-        keeps_rows: bool = True,
     ) -> "Pipeline":
         tensorflow_process.claim()
         check_range(f"max_length for {checkpoint.source}", task.max_length, 8, checkpoint.config.max_length)
@@ -141,13 +145,14 @@ class Pipeline(predictor.Predictor):
         uses_pooler = task.reads == "first" and not task.layer_mix
         network = TaskNetwork(BertEncoder.from_checkpoint(checkpoint, uses_pooler, unpadded=unpadded), task)
         own_layers = network.own_layers()
-        checkpoint = head_transfer.with_head_for(checkpoint, task, network.head, keeps_rows)
+        checkpoint = head_transfer.with_head_for(checkpoint, task, network.head)
         for path, layer in own_layers.items():
             weights.load_head(layer, path, checkpoint)
         known = (*ENCODER_PARTS, *own_layers)
         arrays = {name: read() for name, read in checkpoint.weights.items() if part_of(name) not in known}
         pipeline = cls(tokenizer or Tokenizer(checkpoint.vocabulary), network, {n: a.copy for n, a in arrays.items()})
         pipeline.history = checkpoint.history or {"base_model": checkpoint.source}
+        pipeline.trained_rows = checkpoint.trained_rows
         return pipeline
 
     def run(
@@ -264,7 +269,12 @@ class Pipeline(predictor.Predictor):
 
     def checkpoint(self) -> Checkpoint:
         checkpoint = self.network.checkpoint(self.vocabulary)
-        return dataclasses.replace(checkpoint, weights=self._other_heads | checkpoint.weights, history=self.history)
+        return dataclasses.replace(
+            checkpoint,
+            weights=self._other_heads | checkpoint.weights,
+            history=self.history,
+            trained_rows=self.trained_rows,
+        )
 
     def rebuilt(self, unpadded: bool = True, **settings: Any) -> "Pipeline":
         """A copy that computes in float32 on one device, however this one was made."""

@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
@@ -268,6 +269,8 @@ class Predictor(abc.ABC):
             with self.predicting(batch_size) as predict:
                 evaluation = Evaluation(self.task, examples, predict, most_mistakes=math.inf if errors_path else 0)
             evaluation.warn_of_unknown_labels()
+            if sys.stderr.isatty():
+                log.info("%s", f"The model's {evaluation.headline()}.\n{evaluation.table()}".strip())
             if errors_path:
                 evaluation.write_mistakes(errors_path)
         scores = evaluation.numbers(per_label) | evaluation.interval()

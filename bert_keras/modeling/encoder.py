@@ -6,8 +6,8 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
-from bert_keras.checkpoints import formats, hub_names, kerashub, native, pruned
-from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint
+from bert_keras.checkpoints import formats, hub_names, kerashub, native
+from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, checksum_of
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig, ConfigChanges
 from bert_keras.errors import InputError, check_instance, check_range, listing
@@ -102,9 +102,8 @@ class Pooler(basic_layers.BuiltLayer):
     def call(self, sequence: tf.Tensor, padding_mask: tf.Tensor | None = None) -> tf.Tensor:
         if padding_mask is None:
             return self.transform(tf.gather(sequence, 0, axis=1))
-        return self.transform(
-            pool(sequence, padding_mask, "mean" if self.config.classifier_pooling == "mean" else "last")
-        )
+        pooling = self.config.classifier_pooling
+        return self.transform(pool(sequence, padding_mask, "last" if pooling == "cls" else pooling))
 
     def transform(self, vectors: tf.Tensor) -> tf.Tensor:
         return self.norm(self.activation(self.dense(vectors)))
@@ -302,6 +301,11 @@ class BertEncoder(keras.Model):
         layers = {name: getattr(self, name) for name in ENCODER_PARTS if name != "blocks" and hasattr(self, name)}
         return layers | {f"blocks/{index}": block for index, block in enumerate(self.blocks)}
 
+    def body_checksum(self) -> str:
+        """Returns a checksum of the weights on which the tokens' vectors depend."""
+        layers = {name: layer for name, layer in self.stored_layers().items() if layer is not self.pooler}
+        return checksum_of(weights.dump(layers))
+
     def save_pretrained(self, folder: PathLike, tokenizer: Tokenizer) -> None:
         """Writes a model folder, so that an encoder that was tuned in a model of your own can be used anywhere.
 
@@ -356,7 +360,9 @@ class BertEncoder(keras.Model):
             backbone = bk.BertEncoder.from_pretrained(TINY).to_kerashub()
         """
         vocabulary, named = Vocabulary.placeholder(self.config.vocab_size), weights.dump(self.stored_layers())
-        return kerashub.to_backbone(pruned.with_all_heads(Checkpoint("This encoder", self.config, vocabulary, named)))
+        return kerashub.to_backbone(
+            formats.in_standard_form(Checkpoint("This encoder", self.config, vocabulary, named))
+        )
 
     def get_config(self) -> dict[str, Any]:
         options = ("output_hidden_states", "output_attentions", "unpadded")

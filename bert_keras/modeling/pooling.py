@@ -5,6 +5,7 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
+from bert_keras.config import AVERAGING_BLOCK, WEIGHT_OF_MEAN
 from bert_keras.errors import check_choice
 from bert_keras.modeling import basic_layers
 from bert_keras.settings.options import KerasOptions
@@ -17,12 +18,24 @@ def pool(vectors: tf.Tensor, padding_mask: tf.Tensor, pooling: str) -> tf.Tensor
     is_real = tf.expand_dims(tf.cast(padding_mask, vectors.dtype), -1)
     if pooling == "mean":
         return tf.reduce_sum(vectors * is_real, axis=1) / tf.maximum(tf.reduce_sum(is_real, axis=1), 1)
+    if pooling == AVERAGING_BLOCK:
+        return as_by_averaging_block(pool(vectors, padding_mask, "cls"), pool(vectors, padding_mask, "mean"))
     if pooling == "max":
         return tf.reduce_max(vectors - (1 - is_real) * 1e4, axis=1)
     if pooling == "last":  # Where [CLS] ends the row.
         columns = tf.where(tf.cast(padding_mask, tf.bool), tf.range(tf.shape(vectors)[1]), 0)
         return pool(vectors, tf.equal(tf.range(tf.shape(vectors)[1]), tf.reduce_max(columns, 1, keepdims=True)), "mean")
     return tf.gather(vectors, 0, axis=1)
+
+
+def as_by_averaging_block(first: tf.Tensor, mean: tf.Tensor) -> tf.Tensor:
+    """Returns [rows, hidden], from the vector of [CLS] and the tokens' mean.
+
+    `checkpoints/averaging_block.py` says why.
+    """
+    summed = tf.cast(first, tf.float32) + WEIGHT_OF_MEAN * tf.cast(mean, tf.float32)
+    centered = summed - tf.reduce_mean(summed, -1, keepdims=True)
+    return tf.cast(centered * tf.math.rsqrt(tf.reduce_mean(tf.square(centered), -1, keepdims=True) + 1e-12), mean.dtype)
 
 
 @basic_layers.register

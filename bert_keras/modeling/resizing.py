@@ -1,14 +1,15 @@
-"""Fits a checkpoint's weights to other tokens or more positions than it was trained with."""
+"""Fits a checkpoint's weights to other tokens, more positions or fewer blocks than it was trained with."""
 
 import bisect
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from bert_keras.checkpoints import warm_start
-from bert_keras.checkpoints.record import Checkpoint
+from bert_keras.checkpoints.record import Checkpoint, part_of
 from bert_keras.errors import check_range
 from bert_keras.text import trimming
 from bert_keras.text.tokenizer import Tokenizer
@@ -42,6 +43,25 @@ def adapt(
         )
         weights[name] = resized.copy
     return dataclasses.replace(checkpoint, config=config, weights=weights)
+
+
+def with_layers(checkpoint: Checkpoint, layers: Sequence[int]) -> Checkpoint:
+    """Returns the model with only these of its blocks, which are counted from 1."""
+    config = checkpoint.config
+    if not layers:
+        return checkpoint
+    for layer in layers:
+        check_range(f"A layer of {checkpoint.source} to keep", layer, 1, config.num_hidden_layers)
+    by_block = ("early_exit", "layer_mix")  # These have weights for each block.
+    weights = {name: read for name, read in checkpoint.weights.items() if part_of(name) not in by_block}
+    if not config.share_layers:
+        weights = {name: read for name, read in weights.items() if part_of(name) != "blocks"} | {
+            re.sub(r"^blocks/\d+", f"blocks/{index}", name): read
+            for index, layer in enumerate(layers)
+            for name, read in weights.items()
+            if name.startswith(f"blocks/{layer - 1}/")
+        }
+    return dataclasses.replace(checkpoint, config=config.with_blocks([layer - 1 for layer in layers]), weights=weights)
 
 
 def with_kept_tokens(checkpoint: Checkpoint, kept_ids: list[int]) -> Checkpoint:

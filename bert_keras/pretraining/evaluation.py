@@ -14,7 +14,7 @@ from bert_keras.pretraining.records import RecordBatches
 from bert_keras.settings.options import Corpus
 from bert_keras.system.reporting import log, progress
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training.step import ModelWithLoss, total_loss
+from bert_keras.training.step import ModelWithLoss
 from bert_keras.training.trainer import Batch
 
 BATCH_SIZE = 16
@@ -37,7 +37,7 @@ class Scorer:
                 sums[name] += float((values.numpy() * targets[self._model.weight_keys[name]]).sum())
                 weights[name] += float(targets[self._model.weight_keys[name]].sum())
         means = {name: sums[name] / weights[name] for name in sums if weights[name]}
-        return means | {"loss": total_loss(means)}
+        return means | {"loss": self._model.total_loss(means)}
 
 
 def sample(batches: Batches | RecordBatches, examples: int) -> list[Batch]:

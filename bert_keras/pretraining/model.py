@@ -20,7 +20,7 @@ from bert_keras.system import remote
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training.step import ModelWithLoss, Tensors
+from bert_keras.training.step import Gradients, ModelWithLoss, Tensors
 
 
 class PretrainerOptions(KerasOptions, HubOptions, ConfigChanges, total=False):
@@ -34,7 +34,7 @@ def check_pretrainable(config: BertConfig) -> None:
 
 @keras.saving.register_keras_serializable("bert_keras")
 class BertPretrainer(ModelWithLoss):
-    """An encoder under its pretraining heads. Its `train_step` sums the losses of the objectives.
+    """An encoder under its pretraining heads. Its `train_step` sums the masked-token and next-sentence losses.
 
     Its inputs are the encoder's, and `masked_positions` [batch, predictions]. Its targets are `masked_ids` and
     `masked_weights` of that shape, and `sentence_labels` (0 if the second text follows) and `sentence_weights` [batch].
@@ -52,40 +52,69 @@ class BertPretrainer(ModelWithLoss):
     def __init__(self, encoder: BertEncoder, *, objective: str = "masked", **options: Unpack[KerasOptions]) -> None:
         check_instance("The encoder", encoder, BertEncoder, "For a name or a path, use BertPretrainer.from_pretrained.")
         check_pretrainable(encoder.config)
-        chosen = objectives.choose(objective)
-        weight_keys = {name: key for one in chosen for name, key in one.measures.items()}
+        token_objective, sentence_objective = both = objectives.choose(objective)
         with basic_layers.dtype_policy(options.get("dtype") or encoder.dtype_policy):
-            super().__init__(weight_keys, {one.output: next(iter(one.measures)) for one in chosen}, **options)
-            self.encoder, self.objective, self.objectives = encoder, objective, chosen
-            self._head_names: tuple[str, ...] = ()
-            for one in chosen:
-                for name, layer in ({one.head_name: one.head(encoder.config)} | one.helpers(encoder.config)).items():
-                    setattr(self, name, layer)
-                    self._head_names += (name,)
+            super().__init__(
+                weight_keys=token_objective.measures | sentence_objective.measures,
+                loss_names=(*token_objective.losses, *sentence_objective.losses),
+                loss_of_output={one.output: one.losses[0] for one in both},
+                **options,
+            )
+            self.encoder, self.objective = encoder, objective
+            self.token_objective, self.sentence_objective = both
+            heads = {token_objective.head_name: token_objective.head(encoder.config)}
+            heads |= token_objective.helpers(encoder.config)
+            heads[sentence_objective.head_name] = sentence_objective.head(encoder.config)
+            for name, layer in heads.items():  # Each is an attribute, under the name that it has in a checkpoint.
+                setattr(self, name, layer)
+            self._head_names = tuple(heads)
         self.built = True
         if not options.get("trainable", True):
             self.trainable = False  # Passes it on to the layers.
 
+    def train_step(self, batch: tuple[Tensors, ...]) -> Tensors:
+        """Makes one update, as in section 3.1 of the paper. `fit` and `bk.pretrain` both call it."""
+        inputs, targets, batch_mean = self.unpack(batch)
+
+        def differentiate(inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
+            with tf.GradientTape() as tape:
+                outputs = self(inputs, training=True)
+                means = batch_mean(self.measure_outputs(outputs, targets, training=True), targets)
+                # The mean over the masked positions. ELECTRA's objective has a second loss, for its detector.
+                mlm_loss = sum(means[name] for name in self.token_objective.losses)
+                nsp_loss = means["nsp_loss"]  # The mean over the sentence pairs.
+                loss = self.scaled(mlm_loss + nsp_loss)
+            return self.gradients_of(loss, tape), means
+
+        gradients, means = self.accumulate(differentiate, inputs, targets)
+        self.update(gradients)
+        return self.report(means, batch_mean)
+
     def call(self, inputs: Tensors, training: bool = False) -> Tensors:
-        inputs, outputs = self.objectives[0].corrupt(self, inputs, training)
-        # Where only [CLS] and the masked tokens are read, the last block computes nothing else.
-        picks = self.objectives[0].positions(inputs)
-        encoded = self.encoder.encode(
-            inputs, None if picks is None else tf.pad(picks, [[0, 0], [1, 0]]), training=training
-        )
-        if picks is not None:
+        # BERT's inputs arrive masked. Other objectives change them here, and may have outputs of their own.
+        inputs, outputs = self.token_objective.corrupt(self, inputs, training)
+        masked_positions = self.token_objective.positions(inputs)
+        if masked_positions is None:
+            encoded = self.encoder.encode(inputs, training=training)
+        else:  # The heads read only [CLS] and the masked tokens, so the last block computes nothing else.
+            encoded = self.encoder.encode(inputs, tf.pad(masked_positions, [[0, 0], [1, 0]]), training=training)
             encoded["sequence_output"] = encoded["sequence_output"][:, 1:]
-        encoded["token_table"] = basic_layers.table_of(self.encoder.embeddings.tokens)
-        return outputs | {
-            one.output: getattr(self, one.head_name)(encoded | outputs)["logits"] for one in self.objectives
-        }
+        encoded["token_table"] = basic_layers.table_of(self.encoder.embeddings.tokens)  # The output layer shares it.
+        for objective in (self.token_objective, self.sentence_objective):
+            head = getattr(self, objective.head_name)
+            outputs = outputs | {objective.output: head(encoded | outputs)["logits"]}
+        return outputs
+
+    def measure_outputs(self, outputs: Tensors, targets: Tensors, training: bool) -> Tensors:
+        """Returns the loss and the accuracy of each masked token and each pair. `compile` may replace a loss."""
+        both = self.token_objective, self.sentence_objective
+        measures = self.token_objective.measure(outputs, targets) | self.sentence_objective.measure(outputs, targets)
+        return self.user_losses.apply(
+            measures, lambda: {one.output: one.compare(outputs, targets) for one in both}, targets, training
+        )
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
-        outputs = self(inputs, training=training)
-        measures = {name: values for one in self.objectives for name, values in one.measure(outputs, targets).items()}
-        return self.users.apply(
-            measures, lambda: {one.output: one.compare(outputs, targets) for one in self.objectives}, targets, training
-        )
+        return self.measure_outputs(self(inputs, training=training), targets, training)
 
     @classmethod
     def from_pretrained(

@@ -14,13 +14,22 @@ _SHOWN_ROWS, _CONTEXT = 4, 6
 
 
 class Monitor:
-    def __init__(self, model: BertPretrainer, vocabulary: Vocabulary, held_out: list[Batch], shown: Batch) -> None:
+    def __init__(
+        self,
+        model: BertPretrainer,
+        vocabulary: Vocabulary,
+        held_out: list[Batch],
+        shown: Batch,
+        tensorboard: TensorBoardWriter,
+    ) -> None:
+        self._tensorboard = tensorboard
         self._model, self._names = model, vocabulary.readable_tokens
         self.scores: dict[str, float] = {}  # The latest.
         self._held_out, self._score = held_out, Scorer(model)
         self._inputs, self._targets = ({name: v[:_SHOWN_ROWS] for name, v in side.items()} for side in shown)
 
-    def __call__(self, step: int, tensorboard: TensorBoardWriter) -> dict[str, float]:
+    def __call__(self, step: int) -> dict[str, float]:
+        tensorboard = self._tensorboard
         if scores := self._score(self._held_out) if self._held_out else {}:
             tensorboard.scalars("validation", scores, step)
             log.info("Step %d, held out: %s", step, ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))

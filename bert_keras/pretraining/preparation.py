@@ -36,7 +36,7 @@ def prepare(
     files = corpus_files.find_files(corpus)
     words = WholeWords(dictionary, tokenizer.vocabulary) if whole_words else None
     terms = [sorted(words.terms)] if words and words.terms else []
-    folder = cache_folder() / "corpora" / fingerprint(files, tokenizer, [*terms, whole_words, layout, encoding])
+    folder = storage.cache_folder() / "corpora" / fingerprint(files, tokenizer, [*terms, whole_words, layout, encoding])
     if (folder / shards.MANIFEST).exists():
         log.info("Reusing the prepared corpus in %s.", folder)
     else:
@@ -67,11 +67,6 @@ def opened(folder: str, tokenizer: Tokenizer, whole_words: bool, dictionary: str
             f"{folder} was not prepared with this run's --whole_words and --dictionary. Prepare it with them."
         )
     return prepared
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "bert-keras"
-    return storage.local(os.environ.get("BERT_KERAS_CACHE") or default)
 
 
 def fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any], is_text: bool = True) -> str:

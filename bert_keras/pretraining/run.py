@@ -1,7 +1,7 @@
 """A whole pretraining run, from scratch or from a checkpoint."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,10 @@ from bert_keras.settings.validation import check_names, take
 from bert_keras.system import remote, storage
 from bert_keras.system.reporting import log
 from bert_keras.text.tokenizer import Tokenizer
-from bert_keras.training import history
-from bert_keras.training.folder import RunFolder, stored_settings
-from bert_keras.training.run import Job, Stage
-from bert_keras.training.settings import RunSettings
-from bert_keras.training.trainer import Phase
+from bert_keras.training import folder, history
+from bert_keras.training.run import Callbacks, Run, Stage
+from bert_keras.training.settings import RunSettings, with_recipe
+from bert_keras.training.trainer import Batch, Phase
 
 _HELD_OUT_EXAMPLES = 256
 _VALIDATIONS = 10  # In a run, but from 50 to 1,000 steps apart.
@@ -47,101 +46,120 @@ class PretrainSettings(RunSettings):
         check_range("held_out", self.held_out, 0, 0.5)
 
 
-class Pretraining(Job):
-    settings: PretrainSettings
+def pretrain(
+    corpus: Corpus,
+    model: Any,
+    config: Any,
+    output: storage.PathLike,
+    callbacks: Callbacks,
+    options: Mapping[str, Any],
+) -> BertPretrainer:
+    check_names(options, PretrainOptions, ["steps"])
+    rest = with_recipe("pretrain", {**options, "recipe": options.get("recipe") or "default"})
+    settings, decided = PretrainSettings(**take(rest, PretrainSettings)), folder.decisions(output)
+    run = Run(settings, output, callbacks)
+    start = _starting_point(
+        model and hub_names.located(model, rest),
+        config,
+        rest.pop("vocab", None),
+        rest.pop("lowercase", decided.get("lowercase")),
+        may_lowercase=not decided.get("keeps_casing"),
+    )
+    check_pretrainable(start.config)
+    if not start.weights and (settings.lora_rank or settings.freeze_layers is not None):
+        raise InputError("lora_rank and freeze_layers keep trained weights. Leave them out, or pass --model.")
+    start, reading = settings.resize(start), take(rest, CorpusOptions)
+    examples = ExampleSettings.for_model(start.vocabulary, start.config.max_length, rest)
+    lengths = _lengths_of_phases(settings, examples, start)
 
-    def __init__(
-        self,
-        corpus: Corpus,
-        model: Any,
-        config: Any,
-        steps: int | None,
-        output: storage.PathLike,
-        options: Mapping[str, Any],
-    ) -> None:
-        check_names(options, PretrainOptions)
-        settings, rest = PretrainSettings.from_recipe("pretrain", {**options, "steps": steps})
-        super().__init__(settings, output)
-        self.call = {"corpus": corpus, "model": model, "config": config, "steps": steps, **options}
-        # A run that stored no casing began before vocabularies without capitals were lower-cased by default.
-        resumed = stored_settings(output)
-        may_lowercase = resumed is None or "lowercase" in resumed
-        located, vocab = model and hub_names.located(model, rest), rest.pop("vocab", None)
-        start = _starting_point(located, config, vocab, rest.pop("lowercase", None), may_lowercase)
-        check_pretrainable(start.config)
-        if not start.weights and (settings.lora_rank or settings.freeze_layers is not None):
-            raise InputError("lora_rank and freeze_layers keep trained weights. Leave them out, or pass --model.")
-        self.start = start = settings.resize(start)
-        self.corpus, self.reading, self.tokenizer = corpus, take(rest, CorpusOptions), Tokenizer(start.vocabulary)
-        self.examples = ExampleSettings.for_model(start.vocabulary, start.config.max_length, rest)
-        self.steps = settings.steps or 1
-        self.sources = {"corpus": history.name_of(corpus)}
-        # The length of each phase, by the step at which it ends.
-        self.lengths = {self.steps - round(self.steps * settings.long_share): self.examples.max_length}
-        self.lengths.setdefault(self.steps, settings.long_length)
-        for length in self.lengths.values():
-            check_range(f"The length for {start.source}", length, 8, start.config.max_length)
-
-    def prepare(self) -> dict[str, Any]:
-        start, examples, settings = self.start, self.examples, self.settings
-        source = Examples(self.corpus, self.tokenizer, examples, settings.held_out, **self.reading)
+    with run.opened():
+        source = Examples(corpus, Tokenizer(start.vocabulary), examples, settings.held_out, **reading)
         if source.length and (settings.long_share or source.length > start.config.max_length):
             raise InputError(f"The TFRecords have {source.length} tokens each. Use one phase, and a model that long.")
-        self.held_out = source.held_out
-        by_end = {end: dataclasses.replace(examples, max_length=length) for end, length in self.lengths.items()}
         batches = {
-            end: source.batches(source.train, one, settings.batch_size, settings.seed) for end, one in by_end.items()
+            end: source.batches(
+                source.train, dataclasses.replace(examples, max_length=length), settings.batch_size, settings.seed
+            )
+            for end, length in lengths.items()
         }
-        self.phases = [Phase(end, batch) for end, batch in batches.items()]
-        self.examples_per_epoch = batches[self.steps].examples_per_epoch
-        self.fixed = source.batches(source.held_out or source.train, examples, evaluation.BATCH_SIZE, settings.seed)
-        inputs, _ = self.fixed(0)
-        tokens = [start.vocabulary.tokens[i] for i in inputs["token_ids"][0, : inputs["padding_mask"][0].sum()]]
-        log.info("An example: %s", " ".join(tokens[:64]))
-        with settings.building(self.strategy):
-            if start.weights:
-                self.model = BertPretrainer.from_checkpoint(start, objective=examples.objective)
-            else:
-                self.model = BertPretrainer(BertEncoder(start.config), objective=examples.objective)
-            settings.freeze(self.model.encoder)
-        sources = {
-            "model": start.source,
-            "corpus or vocabulary": source.name,
-            "lowercase": start.vocabulary.lowercase,
-            "starting weights' checksum": start.checksum(),
-        }
-        return dataclasses.asdict(examples) | {"dictionary": None} | start.config.to_dict() | sources
+        fixed = source.batches(source.held_out or source.train, examples, evaluation.BATCH_SIZE, settings.seed)
+        _show_example(fixed(0), start)
+        if run.claim(_identity(settings, examples, start, source), decided=["lowercase"]):
+            return BertPretrainer.from_pretrained(run.folder.path, objective=examples.objective)
 
-    def stages(self, folder: RunFolder) -> Iterator[Stage]:
-        fixed, vocabulary = self.fixed, self.start.vocabulary
-        scored = evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, fixed.examples_per_epoch)) if self.held_out else []
-        monitor = Monitor(self.model, vocabulary, scored, fixed(0))
-        yield Stage(
-            model=self.model,
-            phases=self.phases,
-            rate=self.settings.rate_or(0.0),
+        pretrainer = _built(run, start, examples.objective)
+        held_out_size = fixed.examples_per_epoch if source.held_out else 0
+        scored = evaluation.sample(fixed, min(_HELD_OUT_EXAMPLES, held_out_size))
+        monitor, steps = Monitor(pretrainer, start.vocabulary, scored, fixed(0), run.folder.tensorboard), max(lengths)
+        stage = Stage(
+            model=pretrainer,
+            settings=settings,
+            phases=[Phase(end, batch) for end, batch in batches.items()],
             validate=monitor,
-            validate_every=min(max(self.steps // _VALIDATIONS, 50), 1000),
+            validate_every=min(max(steps // _VALIDATIONS, 50), 1000),
             validates_first=True,
         )
-        self.scores = monitor.scores
-        folder.tensorboard.projector(self.model.encoder.embeddings.tokens.embeddings.numpy(), vocabulary.tokens)
+        run.train(stage, callbacks)
 
-    def load(self, folder: Path) -> None:
-        self.model = BertPretrainer.from_pretrained(folder, objective=self.examples.objective)
+        if run.keeps_files:
+            call = {"corpus": corpus, "model": model, "config": config, **options, "output": output}
+            sizes = {"train": batches[steps].examples_per_epoch, "eval": held_out_size}
+            made = {
+                "command": history.command_line("pretrain", call),
+                "data": {name: {"source": "the corpus", "examples": count} for name, count in sizes.items()},
+                "scores": monitor.scores,
+                "training": settings.identity() | dataclasses.asdict(examples),
+            }
+            _save(run, pretrainer, start, made)
+            run.finish({"corpus": history.name_of(corpus)}, monitor.scores)
+        return pretrainer
 
-    def save(self, folder: Path) -> None:
-        checkpoint = dataclasses.replace(self.start, weights=self.model.named_weights(), task=None, settings={})
-        sizes = {"train": self.examples_per_epoch, "eval": self.fixed.examples_per_epoch if self.held_out else 0}
-        made = history.origin(self.start) | {
-            "command": history.command_line("pretrain", self.call | {"output": self.output}),
-            "data": {name: {"source": "the corpus", "examples": count} for name, count in sizes.items()},
-            "scores": self.scores,
-            "training": self.settings.identity() | dataclasses.asdict(self.examples),
-            "checksum": checkpoint.checksum(),
-        }
-        native.write(dataclasses.replace(checkpoint, history=made), folder)
-        log.info("The model is in %s.", folder)
+
+def _lengths_of_phases(settings: PretrainSettings, examples: ExampleSettings, start: Checkpoint) -> dict[int, int]:
+    """Returns the length of each phase's examples, by the step at which that phase ends."""
+    steps = settings.steps or 1
+    lengths = {steps - round(steps * settings.long_share): examples.max_length}
+    lengths.setdefault(steps, settings.long_length)
+    for length in lengths.values():
+        check_range(f"The length for {start.source}", length, 8, start.config.max_length)
+    return lengths
+
+
+def _show_example(batch: Batch, start: Checkpoint) -> None:
+    inputs, _ = batch
+    tokens = [start.vocabulary.tokens[i] for i in inputs["token_ids"][0, : inputs["padding_mask"][0].sum()]]
+    log.info("An example: %s", " ".join(tokens[:64]))
+
+
+def _identity(
+    settings: PretrainSettings, examples: ExampleSettings, start: Checkpoint, source: Examples
+) -> dict[str, Any]:
+    """Returns all that decides the result, which a resumed run must match."""
+    sources = {
+        "model": start.source,
+        "corpus or vocabulary": source.name,
+        "lowercase": start.vocabulary.lowercase,
+        "starting weights' checksum": start.checksum(),
+    }
+    return settings.identity() | dataclasses.asdict(examples) | {"dictionary": None} | start.config.to_dict() | sources
+
+
+def _built(run: Run, start: Checkpoint, objective: str) -> BertPretrainer:
+    with run.building():
+        if start.weights:
+            pretrainer = BertPretrainer.from_checkpoint(start, objective=objective)
+        else:
+            pretrainer = BertPretrainer(BertEncoder(start.config), objective=objective)
+        run.settings.freeze(pretrainer.encoder)
+    return pretrainer
+
+
+def _save(run: Run, pretrainer: BertPretrainer, start: Checkpoint, made: dict[str, Any]) -> None:
+    run.folder.tensorboard.projector(pretrainer.encoder.embeddings.tokens.embeddings.numpy(), start.vocabulary.tokens)
+    trained = dataclasses.replace(start, weights=pretrainer.named_weights(), task=None, settings={})
+    described = history.origin(start) | made | {"checksum": trained.checksum()}
+    native.write(dataclasses.replace(trained, history=described), run.folder.path)
+    log.info("The model is in %s.", run.folder.path)
 
 
 def _starting_point(

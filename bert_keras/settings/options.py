@@ -110,7 +110,7 @@ class CreateOptions(TaskOptions, ResizeOptions, DecoderOption, HubOptions):
 class TrainingOptions(CasingOption, HubOptions, ResizeOptions, total=False):
     """What every training run takes."""
 
-    recipe: Annotated[str, "A recipe from official_configs/recipes.json. Other options overrule it."]
+    recipe: Annotated[str, "Fixed settings in place of a plan, from official_configs/recipes.json."]
     learning_rate: Annotated[float, "The peak learning rate."]
     accumulation_steps: Annotated[int, "Run each batch in this many parts, to save memory."]
     warmup: Annotated[float, "The share of steps over which the rate rises. Default: 0.1."]
@@ -126,11 +126,11 @@ class TrainingOptions(CasingOption, HubOptions, ResizeOptions, total=False):
 
 
 class _SupervisedOptions(TrainingOptions, BatchOptions, TaskOptions, total=False):
-    epochs: Annotated[float, "Passes over the training data. Without it, the run makes its own plan."]
+    epochs: Annotated[float, "The most passes over the training data. Default: the plan's."]
     best_epoch: Annotated[bool, "--nobest_epoch keeps the last epoch, not the best on --eval."]
-    eval_share: Annotated[float, "Hold out this share of the training data, in place of --eval. 0 trains on all."]
-    patience: Annotated[int, "Stop after this many epochs without a better score on the eval data."]
-    calibrate: Annotated[bool, "Fit the scores' temperature on the eval data, and for multilabel each threshold."]
+    eval_share: Annotated[float, "Score on this share of the training data, and learn it last. 0 holds none out."]
+    patience: Annotated[int, "Stop after this many epochs without a better score. Default: the plan stops by itself."]
+    calibrate: Annotated[bool, "Fit the scores' temperature on held-out rows."]
 
 
 class FinetuneOptions(_SupervisedOptions, DecoderOption, total=False):
@@ -138,7 +138,6 @@ class FinetuneOptions(_SupervisedOptions, DecoderOption, total=False):
         float, "For a classifier: mark an answer `abstained` if this share of held-out texts score less."
     ]
     mine_negatives: Annotated[int, "For an embedder or a reranker: add this many of its own near misses to each pair."]
-    few_shot: Annotated[bool, "For a few examples of each label: tune an embedder on pairs, and fit a linear head."]
     early_exit: Annotated[bool, "Add a classifier after each block. For a fine-tuned model, --train needs no labels."]
     accuracy_budget: Annotated[float, "The accuracy that early exit may lose on --eval. Default: 0.005."]
 

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import logging
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
@@ -28,6 +29,17 @@ class _Log(logging.LoggerAdapter):
             elif self.logger.filter(record):
                 write = tqdm.write if sys.stderr.isatty() else print  # The first moves any bar out of the way.
                 write(record.getMessage(), file=sys.stderr)
+
+    @contextlib.contextmanager
+    def without_warnings(self) -> Iterator[None]:
+        def is_no_warning(record: logging.LogRecord) -> bool:
+            return record.levelno < logging.WARNING
+
+        self.logger.addFilter(is_no_warning)
+        try:
+            yield
+        finally:
+            self.logger.removeFilter(is_no_warning)
 
 
 log = _Log(logging.getLogger("bert_keras"))
@@ -54,9 +66,14 @@ def _is_repeated_warning(record: logging.LogRecord) -> bool:
     return is_repeated
 
 
-def counted(count: int, one: str, several: str) -> str:
+def counted(count: float, one: str, several: str) -> str:
     """As in `counted(1, "text was", "texts were")`, which gives "1 text was"."""
     return f"{count:,} {one if count == 1 else several}"
+
+
+def with_count(count: int, note: str) -> str:
+    """Puts a count before a note such as "<text was|texts were> cut", and picks the form that goes with it."""
+    return f"{count:,} " + re.sub(r"<([a-z -]*)\|([a-z -]*)>", r"\1" if count == 1 else r"\2", note)
 
 
 class _InLines(tqdm):

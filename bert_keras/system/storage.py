@@ -175,3 +175,8 @@ def check_format_version(where: object, stored: dict[str, Any], newest: int) -> 
         raise InputError(
             f"{where} has format version {quote(version)}, and this release reads up to {newest}. Upgrade bert-keras."
         )
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "bert-keras"
+    return local(os.environ.get("BERT_KERAS_CACHE") or default)

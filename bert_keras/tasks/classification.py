@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -20,7 +21,14 @@ from bert_keras.errors import InputError, check_range, listing, quote
 from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks.base import labels as label_names
 from bert_keras.tasks.base import metrics, verdicts
-from bert_keras.tasks.base.abilities import Calibrates, Distills, Explains, GrowsLabels, TakesKerasTargets
+from bert_keras.tasks.base.abilities import (
+    Calibrates,
+    ChoosesLabels,
+    Distills,
+    Explains,
+    GrowsLabels,
+    TakesKerasTargets,
+)
 from bert_keras.tasks.base.head_description import HeadDescription
 from bert_keras.tasks.base.roles import Role, setting
 from bert_keras.tasks.base.schema import Forms
@@ -41,7 +49,9 @@ class ClassificationSchema(SequenceSchema["Classification"]):
         labels = self.task.labels
         if labelled and example["label"] not in labels and example["label"].isdecimal():
             is_id = label_names.find(example["label"], labels) is not None
-            notes[f"labels are numbers, and are read as ids in the order {listing(labels, 4)}"] += is_id
+            notes[
+                f"<label is a number|labels are numbers>, and read as <an id|ids> in the order {listing(labels, 4)}"
+            ] += is_id
         return example
 
 
@@ -65,12 +75,14 @@ class ClassificationScorer(Scorer["Classification"]):
         return verdicts.one_answer(gold, predicted, prediction["score"])._replace(curves=curves)
 
     def result(self) -> dict[str, Any]:
-        """With two labels, `f1` is the second one's, as in GLUE. With more, it is the mean over labels."""
+        """With two labels, `f1` is the second one's, as in GLUE. With more, it is the mean over the model's labels."""
         labels, total = (*self.task.labels, *self.unknown_labels), self._pairs.total()
         confusion, by_label = metrics.Confusion.of(labels, self._pairs), self._counts.by_label(labels)
         scores: dict[str, Any] = {
             "accuracy": float(np.trace(confusion.counts) / total),
-            "f1": by_label.get(f"f1/{labels[1]}", 0.0) if len(labels) == 2 else metrics.macro_f1(by_label),
+            "f1": by_label.get(f"f1/{labels[1]}", 0.0)
+            if len(self.task.labels) == 2
+            else metrics.macro_f1(by_label, self.task.labels),
             "matthews": metrics.matthews(confusion),
             "confusion/": confusion,
         }
@@ -78,6 +90,10 @@ class ClassificationScorer(Scorer["Classification"]):
             scores["abstained"] = self._abstentions / total
             scores["accuracy_when_answered"] = self._right_answers / max(total - self._abstentions, 1)
         return scores | by_label
+
+    def is_above_chance(self) -> bool:
+        """Where one label dominates, always answering it has a high accuracy, but no correlation with the labels."""
+        return self.result()["matthews"] * math.sqrt(self._pairs.total()) > 3
 
     def trivial_baseline(self, training: Sequence[Example]) -> Baseline:
         def label_ids(examples: Sequence[Example]) -> Counter[int | None]:
@@ -96,7 +112,7 @@ class _ClassifierHead(HeadDescription):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classification(SequenceTask, TakesKerasTargets, GrowsLabels, Calibrates, Explains, Distills):
+class Classification(SequenceTask, ChoosesLabels, TakesKerasTargets, GrowsLabels, Calibrates, Explains, Distills):
     labels: tuple[str, ...] = ()
     class_weights: Any = setting(None, *_OF_ONE_RUN)  # "balanced", or a weight by label.
     early_exit: bool = setting(False, *_OF_ONE_RUN)  # Whether there is a small classifier after each block.
@@ -106,6 +122,7 @@ class Classification(SequenceTask, TakesKerasTargets, GrowsLabels, Calibrates, E
 
     name = "classification"
     columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, LABEL)
+    are_exclusive = True
     main_metric = "accuracy"
     measures = ("loss", "accuracy")
     schema_class = ClassificationSchema
@@ -159,7 +176,15 @@ class Classification(SequenceTask, TakesKerasTargets, GrowsLabels, Calibrates, E
     def targets(self, example: Example) -> dict[str, Any]:
         label_id = label_names.id_of(example["label"], self.labels, example.where)
         weights = self.class_weights if isinstance(self.class_weights, dict) else {}
-        return {"label": label_id, "weight": weights.get(self.labels[label_id], 1.0)}
+        return {"label": label_id, "weight": weights.get(self.labels[label_id], 1.0) * example.get("weight", 1.0)}
+
+    def example_with(self, label: str, text: str) -> Example:
+        return Example({"text": text, "label": label}, "A label's name")
+
+    @property
+    def label_weights(self) -> np.ndarray | None:
+        weights = self.class_weights
+        return np.array([weights.get(label, 1.0) for label in self.labels]) if isinstance(weights, dict) else None
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         return Compared(targets["label"], self.per_example(outputs["logits"], features))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from bert_keras.tasks.base import label_lists, metrics, verdicts
 from bert_keras.tasks.base import labels as label_names
 from bert_keras.tasks.base.abilities import (
     Calibrates,
+    ChoosesLabels,
     Distills,
     Explains,
     GrowsLabels,
@@ -35,15 +36,15 @@ from bert_keras.tasks.base.abilities import (
 from bert_keras.tasks.base.head_description import HeadDescription
 from bert_keras.tasks.base.roles import Role, setting
 from bert_keras.tasks.base.schema import Schema
-from bert_keras.tasks.base.scorer import Baseline, Scorer, predictions_of
+from bert_keras.tasks.base.scorer import Baseline, Scorer
 from bert_keras.tasks.base.sequence import SequenceDistiller, SequenceSchema, SequenceTask
-from bert_keras.tasks.base.task import Predict, Tensors
+from bert_keras.tasks.base.task import Tensors
 from bert_keras.tasks.base.verdicts import Mistake, Verdict
 from bert_keras.text import flat
 from bert_keras.training.losses import Compared
 from bert_keras_runtime.outputs import Labels, Outputs, Prediction
 
-_FEWEST_TO_TUNE = 5  # A threshold that is chosen on fewer examples of its label fits only those.
+_FEWEST_TO_TUNE = 30  # A threshold that is chosen on fewer examples of its label fits only those.
 _LABELS = dataclasses.replace(
     LABEL, field="labels", kind="labels", names=("labels", "tags", "categories", *LABEL.names)
 )
@@ -133,7 +134,7 @@ class MultilabelScorer(Scorer["Multilabel"]):
 
     def result(self) -> dict[str, Any]:
         by_label = self._counts.by_label([*self.task.labels, *self.unknown_labels])
-        return {"f1": self._counts.overall()["f1"], "macro_f1": metrics.macro_f1(by_label)} | by_label
+        return {"f1": self._counts.overall()["f1"], "macro_f1": metrics.macro_f1(by_label, self.task.labels)} | by_label
 
     def trivial_baseline(self, training: Sequence[Example]) -> Baseline:
         seen = Counter(label for example in training for label in self._gold(example))
@@ -150,14 +151,17 @@ class _MultilabelHead(HeadDescription):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Multilabel(SequenceTask, TakesKerasTargets, GrowsLabels, Calibrates, HasThresholds, Explains, Distills):
+class Multilabel(
+    SequenceTask, ChoosesLabels, TakesKerasTargets, GrowsLabels, Calibrates, HasThresholds, Explains, Distills
+):
     labels: tuple[str, ...] = ()
     threshold: float = 0.5
-    # Calibration sets one for each label, in place of `threshold`.
+    # Training fits one for each label, in place of `threshold`.
     label_thresholds: tuple[float, ...] = setting((), Role.FROM_DATA, Role.NOT_DISTILLED)
 
     name = "multilabel"
     columns: ClassVar[tuple[Column, ...]] = (TEXT, PAIR, _LABELS)
+    are_exclusive, threshold_setting = False, "threshold"
     main_metric = "f1"
     schema_class: ClassVar[type[Schema]] = MultilabelSchema
     head_description: ClassVar[HeadDescription] = _MultilabelHead(
@@ -199,9 +203,10 @@ class Multilabel(SequenceTask, TakesKerasTargets, GrowsLabels, Calibrates, HasTh
         return head
 
     def targets(self, example: Example) -> dict[str, Any]:
-        is_present = np.zeros(len(self.labels), np.float32)
-        is_present[[label_names.id_of(label, self.labels, example.where) for label in example["labels"]]] = 1
-        return {"labels": is_present}
+        return {"labels": self.label_vector(example)}
+
+    def example_with(self, label: str, text: str) -> Example:
+        return Example({"text": text, "labels": [label]}, "A label's name")
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
         return Compared(targets["labels"], self.per_example(outputs["logits"], features), "sigmoid")
@@ -236,17 +241,33 @@ class Multilabel(SequenceTask, TakesKerasTargets, GrowsLabels, Calibrates, HasTh
     def scorer(self, examples: Sequence[Example]) -> Scorer:
         return MultilabelScorer(self, examples)
 
-    def with_best_thresholds(self, examples: Sequence[Example], predict: Predict) -> Self:
-        """Each label gets the threshold, in hundredths, of its best F1. Of equals, the nearest to `threshold` wins."""
+    def with_best_thresholds(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Self:
+        """The labels share the threshold, in hundredths, of the best F1. One with many examples gets its own."""
         counts, label_ids = np.zeros((2, len(self.labels), 101)), np.arange(len(self.labels))  # Absent and present.
-        for example, prediction in predictions_of(predict, examples):
+        for example, prediction in zip(examples, predictions, strict=True):
             bins = (100 * np.array(list(prediction["scores"].values()))).astype(int)
-            counts[self.targets(example)["labels"].astype(int), label_ids, bins] += 1
+            counts[self.label_vector(example).astype(int), label_ids, bins] += 1
         wrong, hits = counts[..., ::-1].cumsum(-1)[..., ::-1]  # [labels, thresholds]
         gold, candidates = hits[:, :1], np.arange(101) / 100
-        merits = 2 * hits / np.maximum(hits + wrong + gold, 1) - 1e-9 * abs(candidates - self.threshold)
-        best = np.where(gold[:, 0] >= _FEWEST_TO_TUNE, candidates[1 + merits[:, 1:].argmax(1)], self.threshold)
+
+        def best_of(hits: np.ndarray, wrong: np.ndarray, gold: np.ndarray) -> np.ndarray:
+            # Of equal thresholds, the nearest to `threshold` wins.
+            merits = 2 * hits / np.maximum(hits + wrong + gold, 1) - 1e-9 * abs(candidates - self.threshold)
+            return candidates[1 + merits[..., 1:].argmax(-1)]
+
+        shared = best_of(hits.sum(0), wrong.sum(0), gold.sum(0))
+        best = np.where(gold[:, 0] >= _FEWEST_TO_TUNE, best_of(hits, wrong, gold), shared)
         return dataclasses.replace(self, label_thresholds=tuple(best.tolist()))
+
+    def under_thresholds(self, prediction: Prediction) -> Prediction:
+        scores, thresholds = prediction["scores"], self.label_thresholds or [self.threshold] * len(self.labels)
+        chosen = [label for label, threshold in zip(self.labels, thresholds, strict=True) if scores[label] >= threshold]
+        return prediction | {"labels": sorted(chosen, key=scores.get, reverse=True)}
+
+    def with_thresholds_of(self, stored: Mapping[str, Any]) -> Self:
+        earlier = dict(zip(stored.get("labels", ()), stored.get("label_thresholds", ()), strict=False))
+        thresholds = tuple(earlier.get(label, self.threshold) for label in self.labels) if earlier else ()
+        return dataclasses.replace(self, label_thresholds=thresholds)
 
     def explained(self, answer: Tensors) -> tf.Tensor:
         return answer["scores"]

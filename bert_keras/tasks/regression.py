@@ -124,6 +124,7 @@ class Regression(SequenceTask, TakesKerasTargets, Explains, Distills):
         retrieval_rows.NEGATIVE,
     )
     main_metric = "spearman"
+    head_learns_faster = False  # It is one direction, which the encoder turns to by itself.
     schema_class = RegressionSchema
     head_description = _RegressionHead(architecture="ForSequenceClassification", problem_type="regression")
     distiller = _RegressionDistiller

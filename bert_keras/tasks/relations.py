@@ -135,7 +135,7 @@ class Relations(Spans):
         for subject, target, _ in example["relations"]:
             has_tokens = subject in ranks and target in ranks
             if not has_tokens or not any(holds(window, *ranks[subject], *ranks[target]) for window in windows):
-                notes["relations fit in no window, and cannot be learned: raise max_length"] += 1
+                notes["<relation fits|relations fit> in no window, and cannot be learned: raise max_length"] += 1
 
     def more_targets(self, example: Example, numbers: dict[tuple[int, int], int]) -> dict[str, Any]:
         spans = max(numbers.values(), default=0) + 1

@@ -102,7 +102,7 @@ class Spans(EntityTask):
     ) -> None:
         for ranks in located.values():
             if not any(holds(window, *ranks) for window in windows):
-                notes["entities fit in no window, and cannot be learned: raise max_length"] += 1
+                notes["<entity fits|entities fit> in no window, and cannot be learned: raise max_length"] += 1
 
     def more_targets(self, example: Example, numbers: dict[tuple[int, int], int]) -> dict[str, Any]:
         """For a subclass. `numbers` gives the place, among a window's spans, of each pair of offsets in it."""
@@ -182,9 +182,11 @@ def _locate(example: Example, features: Arrays, index: int, notes: Counter[str])
         if first <= last:
             located[entity] = int(ranks[first]), int(ranks[last])
             is_widened = starts[first] < entity.start or ends[last] > entity.end
-            notes["entities began or ended inside a word, and were widened to whole words"] += bool(is_widened)
+            notes["<entity|entities> began or ended inside a word, and <was|were> widened to whole words"] += bool(
+                is_widened
+            )
         else:
-            notes["entities cover no word that is read, and were skipped"] += 1
+            notes["<entity covers|entities cover> no word that is read, and <was|were> skipped"] += 1
     return located
 
 

@@ -6,11 +6,13 @@ import hashlib
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from bert_keras import migrations
 from bert_keras.checkpoints import native, tensor_files
@@ -19,11 +21,11 @@ from bert_keras.system import remote, storage
 from bert_keras.system.reporting import log
 from bert_keras.training.tensorboard import TensorBoardWriter, remove_events
 
-FORMAT_VERSION = 2  # Of run.json.
-CHECKPOINT_VERSION = 2  # Version 1 has no checksum, and a second copy of the weights among the optimizer's variables.
+FORMAT_VERSION = 3  # Of run.json.
+CHECKPOINT_VERSION = 2
 _VARIABLES = "variables.safetensors"
 _STEP = "step-" + "[0-9]" * 9
-_KINDS_OF_RUN = ("task", "few_shot", "teacher")
+_KINDS_OF_RUN = ("task", "teacher")
 _LENGTHS = ("epochs", "steps", "patience")  # Raising one extends a run.
 
 
@@ -32,6 +34,19 @@ class State:
     step: int = 0
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # The validation that is kept so far.
     stopped_early: bool = False
+
+
+class SomeRows(NamedTuple):
+    """Stands in a checkpoint for a table of which only these rows can change."""
+
+    table: keras.Variable
+    rows: np.ndarray
+
+    def numpy(self) -> np.ndarray:
+        return tf.gather(self.table.value, self.rows).numpy()
+
+    def assign(self, values: np.ndarray) -> None:
+        self.table.value.scatter_update(tf.IndexedSlices(tf.constant(values), tf.constant(self.rows)))
 
 
 class RunFolder:
@@ -50,14 +65,17 @@ class RunFolder:
         """For a further training within the same run."""
         return RunFolder(self.path, self.is_chief, name, self.is_kept, self._mirror) if name else self
 
-    def claim(self, settings: dict[str, Any]) -> None:
+    def claim(self, settings: dict[str, Any], decided: Collection[str]) -> None:
         """Records the settings. Once the run has a checkpoint or a model, they must stay the same."""
-        settings, stored = json.loads(json.dumps(settings)), stored_settings(self.path)
-        if stored is None:
+        settings, earlier = json.loads(json.dumps(settings)), _stored_run(self.path)
+        self._record = {"settings": settings, "decided": {name: settings[name] for name in settings if name in decided}}
+        if earlier is None:
             if self.is_chief:
                 remove_events(self.logs)  # Of an attempt that ended before its first checkpoint.
-                self.record(settings)
+                self._write_record()
+                native.hide_private_files(self.path)
             return
+        stored = earlier["settings"]
         longer = [name for name in _LENGTHS if (settings.get(name) or 0) > (stored.get(name) or math.inf)]
         # A setting that the stored run lacks was added by a later release. The kind of run explains most, so it leads.
         for name, before in sorted(stored.items(), key=lambda setting: setting[0] not in _KINDS_OF_RUN):
@@ -66,11 +84,16 @@ class RunFolder:
                     f"{self.path} holds a different run: the {name} {difference(before, settings.get(name))}. Put it "
                     "back to resume that run, or choose a new output folder."
                 )
-        self.is_extended = bool(longer) or storage.read_json(self.path / native.RUN.name).get("is_extended", False)
+        self.is_extended = bool(longer) or earlier.get("is_extended", False)
         if longer:
-            self._extend(settings)
+            self._extend()
+        if self.is_chief and not self.is_finished():
+            self._write_record(is_extended=self.is_extended)
+            native.hide_private_files(self.path)
+            if earlier.get("warning"):
+                log.warning("%s: %s", self.path, earlier["warning"])
 
-    def _extend(self, settings: dict[str, Any]) -> None:
+    def _extend(self) -> None:
         if not self.has_checkpoints():
             raise InputError(
                 f"{self.path} has no checkpoints left, so its run cannot be extended. "
@@ -79,11 +102,16 @@ class RunFolder:
         if self.is_chief:
             for later in list(self.checkpoints.glob(f"*/{_STEP}")):  # Later stages build on the first one's end.
                 storage.remove(later)
-            self.record(settings, is_extended=True)
 
-    def record(self, settings: dict[str, Any], **more: bool) -> None:
+    def _write_record(self, is_extended: bool = False) -> None:
         with storage.staged(self.path / native.RUN.name) as aside:
-            storage.write_json(aside, {"format_version": FORMAT_VERSION, "settings": settings, **more})
+            storage.write_json(aside, {"format_version": FORMAT_VERSION, **self._record, "is_extended": is_extended})
+
+    def finish(self) -> None:
+        """The record says that an extended run is over only once the new model is in its place, in a store too."""
+        self.upload()
+        self._write_record()
+        self.upload()
 
     def upload(self) -> None:
         """Where the run's folder is a URL, and `path` its local copy."""
@@ -119,41 +147,46 @@ class RunFolder:
             storage.remove(other)
         self.upload()
 
-    def restore(self, variables: Sequence[keras.Variable], copies: range) -> State:
-        """Loads the newest checkpoint that is whole. `copies` is where version 1 has its second copy of the weights."""
+    def restore(self, variables: Sequence[keras.Variable]) -> State:
+        """Loads the newest checkpoint that is whole."""
         for path in self.saved_steps():
             stored = _state_if_whole(path)
             if stored is None:
                 log.warning("%s is damaged: its checksum does not match. The run goes on from before it.", path)
                 continue
             storage.check_format_version(path, stored, CHECKPOINT_VERSION)
-            read_variables(path / _VARIABLES, variables, copies if stored.pop("format_version") == 1 else range(0))
-            return State(**stored)
+            read_variables(path / _VARIABLES, variables)
+            return State(**migrations.checkpoint_state(stored))
         return State()
 
 
-def stored_settings(output: storage.PathLike | None) -> dict[str, Any] | None:
-    """Those of the run in `output`, if it has come as far as a checkpoint."""
+def decisions(output: storage.PathLike | None) -> dict[str, Any]:
+    """Returns what the run in `output` has chosen for itself, if it has come as far as a checkpoint."""
     if output is None:
-        return None
+        return {}
     if remote.is_url(output):
         with remote.mirrored(str(output)) as mirror:
-            return stored_settings(mirror.path)
-    path = storage.local(output)
+            return decisions(mirror.path)
+    stored = _stored_run(storage.local(output))
+    return stored["decided"] if stored else {}
+
+
+def _stored_run(path: Path) -> dict[str, Any] | None:
     has_begun = any((path / "checkpoints").rglob(_STEP)) or native.recognizes(path)
     if not has_begun or not native.RUN.is_in(path):
         return None
     stored = storage.read_json(path / native.RUN.name)
     storage.check_format_version(path / native.RUN.name, stored, FORMAT_VERSION)
-    return migrations.run_settings(stored)
+    return migrations.run(stored)
 
 
 def _state_if_whole(path: Path) -> dict[str, Any] | None:
     try:
         stored = storage.read_json(path / "state.json")
         checksum = stored.pop("checksum", None)
-        has_none = checksum is None and stored.get("format_version") == 1
-        return stored if has_none or checksum == _checksum(path / _VARIABLES, stored) else None
+        return (
+            stored if not migrations.has_checksum(stored) or checksum == _checksum(path / _VARIABLES, stored) else None
+        )
     except (InputError, FileNotFoundError):
         return None
 
@@ -186,10 +219,10 @@ def write_variables(path: Path, variables: Sequence[keras.Variable]) -> None:
     tensor_files.write_safetensors(path, {str(index): v.numpy() for index, v in enumerate(variables)})
 
 
-def read_variables(path: Path, variables: Sequence[keras.Variable], skipped: range = range(0)) -> None:
+def read_variables(path: Path, variables: Sequence[keras.Variable]) -> None:
     by_number = tensor_files.read_safetensors(path)
     in_order = [by_number[name] for name in sorted(by_number, key=int)]
-    stored = migrations.without_second_weights(in_order, skipped.start, len(skipped))
+    stored = migrations.checkpoint_variables(in_order, [getattr(one, "path", "") for one in variables])
     if len(stored) != len(variables):
         raise InputError(
             f"{path} holds {len(stored)} variables, and this run has {len(variables)}. "

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_keras.training.step import ModelWithLoss, total_loss
+from bert_keras.training.step import ModelWithLoss
 from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Batch
 
@@ -34,7 +34,7 @@ def loss_on(model: ModelWithLoss, batch: Batch) -> Callable[[], tf.Tensor]:
     def loss() -> tf.Tensor:
         measures = model.measure(inputs, targets, training=False)
         weights = {name: targets[model.weight_keys[name]] for name in measures}
-        return total_loss(
+        return model.total_loss(
             {n: tf.reduce_sum(v * weights[n]) / (tf.reduce_sum(weights[n]) + 1e-9) for n, v in measures.items()}
         )
 

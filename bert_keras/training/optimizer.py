@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from bert_keras import migrations
 from bert_keras.errors import InputError, check_range, listing
 from bert_keras.settings.validation import check_names
-from bert_keras.training.step import across_replicas
+from bert_keras.training.replicas import across_replicas
 
 _ONLY_IN_KERAS = ("clipnorm", "clipvalue", "use_ema", "gradient_accumulation_steps", "loss_scale_factor")
 
@@ -108,6 +109,7 @@ class BertAdamW(keras.optimizers.Optimizer):
         self.beta_1, self.beta_2, self.epsilon, self.bias_correction = (beta_1, beta_2, epsilon, bias_correction)
         self.not_decayed = tuple(not_decayed)
         self._rate_factors: dict[int, float] = {}
+        self._updated_rows: dict[int, np.ndarray] = {}
 
     def exclude_from_weight_decay(
         self, var_list: Sequence[keras.Variable] | None = None, var_names: Sequence[str] | None = None
@@ -119,7 +121,14 @@ class BertAdamW(keras.optimizers.Optimizer):
 
     def multiply_rate(self, variables: Sequence[keras.Variable], factor: float) -> None:
         """New weights have further to go than trained ones, and nothing to lose."""
-        self._rate_factors |= {id(variable): factor for variable in variables}
+        self._rate_factors |= {id(variable): factor for variable in variables if factor != 1}
+
+    def update_only(self, table: keras.Variable, rows: np.ndarray) -> None:
+        """Leaves the table's other rows alone, and keeps no state for them. `rows` are sorted.
+
+        The token table is up to four fifths of a model, and a small data set reaches a few percent of its rows.
+        """
+        self._updated_rows[id(table)] = rows
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -127,7 +136,15 @@ class BertAdamW(keras.optimizers.Optimizer):
         super().build(variables)
         # In a function, since Keras would count a list of them among the optimizer's own variables, and store them.
         self.targets = functools.partial(tuple, tuple(variables))
-        self.means, self.squares = self.add_optimizer_variables(variables, ["mean", "square"])
+        self.means: list[keras.Variable] = []
+        self.squares: list[keras.Variable] = []
+        for variable in variables:
+            rows = self._updated_rows.get(id(variable))
+            for slots, name in ((self.means, "mean"), (self.squares, "square")):
+                if rows is None:
+                    slots.append(self.add_variable_from_reference(variable, name))
+                else:
+                    slots.append(self.add_variable((len(rows), variable.shape[1]), name=f"token_rows_{name}"))
         self.gradient_norm = self.add_variable((), name="gradient_norm", aggregation="only_first_replica")
 
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable] | None = None) -> None:
@@ -136,7 +153,7 @@ class BertAdamW(keras.optimizers.Optimizer):
         if not self.built:
             self.build(trainable_variables or [])
         pairs = zip(grads, self.targets() if trainable_variables is None else trainable_variables, strict=True)
-        gradients, variables = zip(*((tf.convert_to_tensor(g), v) for g, v in pairs if g is not None), strict=True)
+        gradients, variables = zip(*((self._dense(g, v), v) for g, v in pairs if g is not None), strict=True)
         gradients = across_replicas(list(gradients))
         norm = tf.linalg.global_norm(gradients)
         scale = self.global_clipnorm / tf.maximum(norm, self.global_clipnorm) if self.global_clipnorm else 1.0
@@ -159,8 +176,15 @@ class BertAdamW(keras.optimizers.Optimizer):
             )
             own_rate = rate * self._rate_factors[id(variable)] if id(variable) in self._rate_factors else rate
             is_decayed = len(variable.shape) > 1 and not any(re.search(p, variable.path) for p in self.not_decayed)
-            if self.weight_decay and is_decayed:
-                tf.raw_ops.AssignSubVariableOp(resource=weight, value=variable.value * (rate * self.weight_decay))
+            decay = rate * self.weight_decay if self.weight_decay and is_decayed else None
+            if (rows := self._updated_rows.get(id(variable))) is not None:
+                step_size = own_rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
+                change = step_size * self._direction(mean, square, gradient * scale, epsilon)
+                change += 0.0 if decay is None else decay * tf.gather(variable.value, rows)
+                tf.raw_ops.ResourceScatterSub(resource=weight, indices=rows, updates=change)
+                continue
+            if decay is not None:
+                tf.raw_ops.AssignSubVariableOp(resource=weight, value=variable.value * decay)
             tf.raw_ops.ResourceApplyAdam(
                 var=weight, m=mean, v=square, beta1_power=powers[0], beta2_power=powers[1], lr=own_rate,
                 beta1=self.beta_1, beta2=self.beta_2, epsilon=epsilon, grad=gradient * scale,
@@ -172,14 +196,28 @@ class BertAdamW(keras.optimizers.Optimizer):
         self.gradient_norm.assign(norm)
         self.iterations.assign_add(1)
 
+    def _dense(self, gradient: Any, variable: keras.Variable) -> tf.Tensor:
+        """Returns the gradient as a tensor, of the rows that are updated."""
+        rows = self._updated_rows.get(id(variable))
+        if rows is None:
+            return tf.convert_to_tensor(gradient)
+        if not isinstance(gradient, tf.IndexedSlices):
+            return tf.gather(gradient, rows)
+        places = tf.searchsorted(rows, tf.cast(gradient.indices, rows.dtype))
+        return tf.math.unsorted_segment_sum(gradient.values, places, len(rows))
+
+    def _direction(self, mean: tf.Tensor, square: tf.Tensor, gradient: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+        """Updates Adam's two running means, given by their handles, as the fused kernel does for a whole weight."""
+        moments = []
+        for handle, beta, value in ((mean, self.beta_1, gradient), (square, self.beta_2, tf.square(gradient))):
+            moments.append(beta * tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32) + (1 - beta) * value)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=moments[-1])
+        return moments[0] / (tf.sqrt(moments[1]) + epsilon)
+
     def load_own_variables(self, store: Any) -> None:
-        """The first stored format has a second copy of the weights before the means."""
-        copies = len(self.targets()) if self.built else 0
-        if copies and len(store.keys()) == len(self.variables) + copies:
-            first = next(index for index, variable in enumerate(self.variables) if variable is self.means[0])
-            stored = [store[str(index)] for index in range(len(store.keys()))]
-            kept = migrations.without_second_weights(stored, first, copies)
-            store = {str(index): values for index, values in enumerate(kept)}
+        stored = [store[str(index)] for index in range(len(store.keys()))]
+        kept = migrations.checkpoint_variables(stored, [variable.path for variable in self.variables])
+        store = {str(index): values for index, values in enumerate(kept)}
         super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:

@@ -1,110 +1,125 @@
-"""The one sequence of every training run: claim the folder, resume, fit, keep the best weights, and save."""
+"""What every training run does: claim its folder, train stages that can be resumed, and keep the best weights."""
 
-import abc
+import contextlib
 import dataclasses
 import math
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from bert_keras.errors import InputError, check_instance
 from bert_keras.system import storage
-from bert_keras.system.reporting import log
+from bert_keras.system.reporting import counted, log
 from bert_keras.training import devices
 from bert_keras.training import folder as run_folder
 from bert_keras.training.settings import RunSettings, is_chief
 from bert_keras.training.step import ModelWithLoss
-from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Phase, Trainer
 
+Callbacks = Sequence[keras.callbacks.Callback]
+_LEAST_FALL = 0.02  # Of the loss, that counts as a gain.
 
-@dataclasses.dataclass(kw_only=True)
+
+class EpochChoice(NamedTuple):
+    """How a stage chooses among its validations."""
+
+    metric: str  # Higher is better, and 1 is perfect.
+    keeps_best: bool  # Whether the stage ends with the weights that scored best, and not with the last.
+    tolerance: float = 0.0  # A later validation is kept unless it is worse than the best by more than this.
+    patience: int | None = None  # Validations without a gain, after which the stage ends.
+    watches_loss: bool = False  # Whether a falling loss is a gain too, for as long as the score can still rise.
+    score_to_beat: float | None = None  # Unless a validation does, the stage ends with the weights that it began with.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Stage:
-    """One model trained under one learning-rate schedule. Most runs have only one."""
+    """One model that is trained under one schedule of learning rates."""
 
     model: ModelWithLoss
+    settings: RunSettings
     phases: Sequence[Phase]
-    rate: float
     name: str = ""  # Of its subfolders, for a stage after the first.
     validate_every: int
-    validate: Callable[[int, TensorBoardWriter], dict[str, float]] = lambda step, tensorboard: {}  # Gives scores.
-    main_metric: str | None = None  # The score by which a validation is kept. Higher is better.
-    state: Callable[[], dict[str, Any]] = dict  # What is stored with a kept validation, such as tuned thresholds.
+    validate: Callable[[int], dict[str, float]] = lambda step: {}  # It gives the scores at a step.
     validates_first: bool = False  # Also before the first step.
-    keeps_best: bool = False  # End with the weights that scored best, and not with the last.
-    tolerance: float = 0.0  # A later validation is kept unless it is worse than the best by more than this.
-    head_rate_factor: float = 1.0
-    head_weights: Sequence[keras.Variable] = ()  # These learn at `head_rate_factor` times the rate.
-    patience: int | None = None  # Validations without a better score, after which the stage ends.
-    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # Afterwards: its "score", "step" and `state`.
+    choice: EpochChoice | None = None
+    faster_weights: tuple[Sequence[keras.Variable], float] = ((), 1)  # These learn at so many times the rate.
+    token_rows: tuple[keras.Variable, np.ndarray] | None = None  # A table, and the only rows of it that are read.
 
 
-class Job(abc.ABC):
-    """What differs between pretraining, fine-tuning and distillation."""
+class Ending(NamedTuple):
+    steps: int
+    kept_step: int  # The model has the weights of this step.
 
-    decides_after_training = False  # Then repeating a finished run trains nothing, and makes those decisions again.
 
-    def __init__(self, settings: RunSettings, output: storage.PathLike | None) -> None:
-        self.settings, self.strategy = settings, settings.make_strategy()
+class Run:
+    folder: run_folder.RunFolder  # While the run is opened.
+
+    def __init__(self, settings: RunSettings, output: storage.PathLike | None, callbacks: Callbacks) -> None:
+        for callback in callbacks:
+            _check_callback(callback)
+        self.settings, self.output, self.strategy = settings, output, settings.make_strategy()
         self.is_chief = is_chief(self.strategy)
-        self.scores: dict[str, float] = {}  # Of the model that the run ends with.
-        self.output = output
-        self.sources: dict[str, str] = {}  # The names of its data.
+        self.keeps_files = output is not None and self.is_chief
 
-    @abc.abstractmethod
-    def prepare(self) -> dict[str, Any]:
-        """Checks the data and builds the model. Returns all that decides the result, which a resumed run must match."""
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        out_of_memory = (
+            f"Pass --accumulation_steps {2 * self.settings.accumulation_steps}, which makes the same updates in "
+            "smaller parts. A run resumes with it. A lower --max_length, --precision bfloat16 and --lora_rank also "
+            "save memory."
+        )
+        with run_folder.opened(self.output, self.is_chief) as folder, devices.explaining_lack_of_memory(out_of_memory):
+            self.folder = folder
+            devices.announce(self.strategy)
+            yield
 
-    @abc.abstractmethod
-    def stages(self, folder: run_folder.RunFolder) -> Iterator[Stage]:
-        """Each stage is trained before the next one is asked for."""
+    def building(self) -> contextlib.AbstractContextManager[None]:
+        """Layers that are made in here get this run's devices, precision and seed."""
+        return self.settings.building(self.strategy)
 
-    @abc.abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def claim(self, identity: dict[str, Any], decided: Collection[str], decides_again: bool = False) -> bool:
+        """Checks that the folder is new or holds this same run, and returns whether that has finished.
 
-    @abc.abstractmethod
-    def load(self, folder: Path) -> None:
-        """Takes the model of a run that has finished, in place of training."""
-
-    def say_what_comes_next(self) -> None:  # noqa: B027
-        """After the model is saved."""
-
-
-def run(job: Job, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
-    output = job.output
-    for callback in callbacks or ():
-        _check_callback(callback)
-    out_of_memory = (
-        f"Pass --accumulation_steps {2 * job.settings.accumulation_steps}, which makes the same updates in smaller "
-        "parts. A run resumes with it. A lower --max_length, --precision bfloat16 and --lora_rank also save memory."
-    )
-    with run_folder.opened(output, job.is_chief) as folder, devices.explaining_lack_of_memory(out_of_memory):
-        devices.announce(job.strategy)
-        prepared = job.prepare()  # It may fill in settings.
-        identity = job.settings.identity() | prepared
-        folder.claim(identity)
-        if folder.is_finished() and not (job.decides_after_training and folder.has_checkpoints()):
+        `decided` names what the run has chosen for itself. A finished run that `decides_again` trains nothing when it
+        is repeated, and makes the choices that follow its training anew.
+        """
+        self._identity = identity
+        self.folder.claim(identity, decided)
+        is_finished = self.folder.is_finished() and not (decides_again and self.folder.has_checkpoints())
+        if is_finished:
             log.info(
-                "%s has already had all its steps, and its model is kept. To train anew, choose a new folder.", output
+                "%s has already had all its steps, and its model is kept. To train anew, choose a new folder.",
+                self.output,
             )
-            job.load(folder.path)
-            return
-        for number, stage in enumerate(job.stages(folder)):
-            trainer = Trainer(stage.model, job.settings, stage.phases, folder.stage(stage.name), stage.rate)
-            trainer.multiply_rate(stage.head_weights, stage.head_rate_factor)
-            # A later stage has other losses and no scores.
-            _Fitting(trainer, stage).run(() if number else callbacks or ())
-        if output is not None and job.is_chief:
-            job.save(folder.path)
-            folder.record(identity)
-            folder.tensorboard.result(folder.path, identity | job.sources, job.scores)
-            folder.upload()
-            log.info("To see the run: tensorboard --logdir %s", shlex.quote(str(folder.logs)))
-            log.info("%s holds some of your texts, so leave it out when you share the model.", folder.logs)
-            job.say_what_comes_next()
+        return is_finished
+
+    def train(self, stage: Stage, callbacks: Callbacks = ()) -> Ending:
+        trainer = Trainer(
+            stage.model,
+            stage.settings,
+            stage.phases,
+            self.folder.stage(stage.name),
+            stage.faster_weights,
+            stage.token_rows,
+        )
+        if stage.choice is None or not self.is_chief:
+            validate = stage.validate if self.is_chief else lambda step: {}
+            if stage.validates_first and not trainer.step:
+                validate(0)
+            trainer.run(validate, stage.validate_every, callbacks)
+            return Ending(trainer.step, trainer.step)
+        return _Choosing(trainer, stage, stage.choice).run(callbacks)
+
+    def finish(self, sources: Mapping[str, Any], scores: Mapping[str, float]) -> None:
+        """Call this once the model is saved in the folder."""
+        self.folder.tensorboard.result(self.folder.path, {**self._identity, **sources}, scores)
+        self.folder.finish()
+        log.info("To see the run: tensorboard --logdir %s", shlex.quote(str(self.folder.logs)))
 
 
 def _check_callback(callback: keras.callbacks.Callback) -> None:
@@ -116,45 +131,66 @@ def _check_callback(callback: keras.callbacks.Callback) -> None:
         )
 
 
-class _Fitting:
-    """Trains one stage, and keeps track of the validation that it is to end with."""
+class _Choosing:
+    """Trains one stage, stops it when it no longer gains, and keeps the weights of the validation to end with."""
 
-    def __init__(self, trainer: Trainer, stage: Stage) -> None:
-        self._trainer, self._stage, self._folder = trainer, stage, trainer.folder
-        self._kept = stage.kept = trainer.notes  # These are stored with each checkpoint.
+    def __init__(self, trainer: Trainer, stage: Stage, choice: EpochChoice) -> None:
+        self._trainer, self._stage, self._choice, self._folder = trainer, stage, choice, trainer.folder
+        # Each checkpoint stores these: the kept "step" and its "score", the "best_score", the "lowest_loss", and
+        # "best_step", which is that of the last gain.
+        self._notes = trainer.notes
 
-    def run(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
-        trainer, stage, kept = self._trainer, self._stage, self._kept
-        if kept and kept["step"] == trainer.step and not self._best_file().exists():
+    def run(self, callbacks: Callbacks) -> Ending:
+        trainer, notes = self._trainer, self._notes
+        if notes and notes["step"] == trainer.step and not self._best_file().exists():
             self._keep_weights()
-        if stage.validates_first and not trainer.step:
-            self._validate(0)
-        trainer.run(self._validate, stage.validate_every, callbacks)
-        if kept and stage.keeps_best and self._folder.is_chief:
-            if kept["step"] < trainer.steps:
-                run_folder.read_variables(self._best_file(), stage.model.weights)
-            for other in set(self._folder.checkpoints.glob("best-*.safetensors")) - {self._best_file()}:
-                storage.remove(other)
+        if self._choice.score_to_beat is not None and not trainer.step:
+            notes.update(step=0, score=self._choice.score_to_beat)
+            self._keep_weights()
+        trainer.run(self._validate, self._stage.validate_every, callbacks)
+        if not (notes and self._choice.keeps_best):
+            return Ending(trainer.step, trainer.step)
+        if notes["step"] < trainer.step:
+            run_folder.read_variables(self._best_file(), trainer.stored_weights)
+        self._remove_other_weights(after_step=-1)
+        return Ending(trainer.step, notes["step"])
 
     def _validate(self, step: int) -> dict[str, float]:
-        stage, kept = self._stage, self._kept
-        scores = stage.validate(step, self._trainer.tensorboard) if self._folder.is_chief else {}
-        score, best = scores.get(stage.main_metric or ""), kept.get("best_score", kept.get("score", -math.inf))
-        if score is not None and score > best:
-            kept.update(best_score=score, best_step=step)
-        elif stage.patience and step - kept.get("best_step", step) >= stage.patience * stage.validate_every:
-            log.info("Stopping early: %s has not risen for %d epochs.", stage.main_metric, stage.patience)
-            stage.model.stop_training = True
-        if score is not None and not (stage.keeps_best and score < best - stage.tolerance):
-            kept.update(stage.state(), score=score, step=step)
+        choice, notes, scores = self._choice, self._notes, self._stage.validate(step)
+        score, loss = scores[choice.metric], scores.get("loss", math.inf)
+        best_score, lowest_loss = notes.get("best_score", -math.inf), notes.get("lowest_loss", math.inf)
+        if score > best_score or (choice.watches_loss and loss < (1 - _LEAST_FALL) * lowest_loss):
+            notes.update(best_score=max(score, best_score), best_step=step)
+        if loss < lowest_loss:
+            notes["lowest_loss"] = loss
+
+        # Once the score to beat is beaten, later is better.
+        is_better = score > notes["score"] if notes.get("step") == 0 else score >= best_score - choice.tolerance
+        if is_better or not choice.keeps_best:
+            notes.update(score=score, step=step)
             self._keep_weights()
+
+        epochs_without_gain = (step - notes.get("best_step", step)) / self._stage.validate_every
+        if step < self._trainer.steps and choice.watches_loss and score == 1:
+            log.info("Stopping early: %s is perfect.", choice.metric)
+            self._stage.model.stop_training = True
+        elif step < self._trainer.steps and choice.patience and epochs_without_gain >= choice.patience:
+            log.info("Stopping early: nothing was gained for %s.", counted(choice.patience, "epoch", "epochs"))
+            self._stage.model.stop_training = True
         return scores
 
     def _best_file(self) -> Path:
-        return self._folder.checkpoints / f"best-{self._kept['step']:09d}.safetensors"
+        return self._folder.checkpoints / f"best-{self._notes['step']:09d}.safetensors"
 
     def _keep_weights(self) -> None:
-        """The last step's are in its checkpoint, until the run is extended."""
-        if self._stage.keeps_best and self._folder.is_chief and self._kept["step"] < self._trainer.steps:
+        """The last step's weights are in its checkpoint, until the run is extended."""
+        if self._choice.keeps_best and self._notes["step"] < self._trainer.steps:
             with storage.staged(self._best_file()) as aside:
-                run_folder.write_variables(aside, self._stage.model.weights)
+                run_folder.write_variables(aside, self._trainer.stored_weights)
+            self._remove_other_weights(after_step=self._trainer.saved_step)
+
+    def _remove_other_weights(self, after_step: int) -> None:
+        """A checkpoint may still need the best weights from before it."""
+        for path in set(self._folder.checkpoints.glob("best-*.safetensors")) - {self._best_file()}:
+            if int(path.stem.removeprefix("best-")) > after_step:
+                storage.remove(path)

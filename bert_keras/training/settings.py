@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -17,7 +17,7 @@ from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.modeling import layer_state, resizing
 from bert_keras.modeling.basic_layers import dtype_policy
 from bert_keras.modeling.encoder import BertEncoder
-from bert_keras.settings.validation import check_types, take
+from bert_keras.settings.validation import check_types
 from bert_keras.system.reporting import log
 
 _POLICIES = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
@@ -58,17 +58,11 @@ class RunSettings:
         for name in ("batch_size", "accumulation_steps", "checkpoint_every"):
             check_range(name, getattr(self, name), 1)
 
-    @classmethod
-    def from_recipe(cls, command: str, options: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """The settings of the recipe that `options` names, overruled by the options; and the options that are left."""
-        given = {name: value for name, value in options.items() if value is not None}
-        recipes, recipe = official_configs.recipes(command), given.pop("recipe", "default")
-        check_choice("recipe", recipe, recipes)
-        merged = recipes[recipe] | given
-        return cls(**take(merged, cls)), merged
-
-    def rate_or(self, default: float) -> float:
-        return default if self.learning_rate is None else self.learning_rate
+    @property
+    def rate(self) -> float:
+        """The peak learning rate, once a recipe or a plan has chosen it."""
+        assert self.learning_rate is not None
+        return self.learning_rate
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the result."""
@@ -116,6 +110,16 @@ class RunSettings:
         keras.utils.set_random_seed(self.seed)
         with dtype_policy(_POLICIES[self.precision]), strategy.scope():
             yield
+
+
+def with_recipe(command: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that are given, over the settings of the recipe that they name."""
+    given = {name: value for name, value in options.items() if value is not None}
+    recipes, recipe = official_configs.recipes(command), given.pop("recipe", None)
+    if recipe is None:
+        return given
+    check_choice("recipe", recipe, recipes)
+    return recipes[recipe] | given
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:

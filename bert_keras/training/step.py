@@ -1,5 +1,6 @@
-"""The training step of every model here: weighted losses, normalized over the whole global batch."""
+"""What every model here needs to train: means over the whole global batch, accumulation, and the update."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import keras
@@ -9,8 +10,11 @@ import tensorflow as tf
 from bert_keras.errors import InputError, check_range
 from bert_keras.settings.validation import check_names
 from bert_keras.training import static_shapes, user_losses
+from bert_keras.training.replicas import WithoutReduction, across_replicas
 
 Tensors = dict[str, tf.Tensor]
+Gradients = list[Any]  # One for each trainable weight.
+Differentiate = Callable[[Tensors, Tensors], tuple[Gradients, Tensors]]  # From inputs and targets. It also gives means.
 
 
 class CompileOptions(TypedDict, total=False):
@@ -24,27 +28,144 @@ class CompileOptions(TypedDict, total=False):
     auto_scale_loss: bool
 
 
+class BatchMean:
+    """Averages over the whole global batch, of which a replica or an accumulation step sees only some rows.
+
+    Each part's weighted sum is divided by the weight of the whole batch. The parts' results, and their gradients, then
+    simply add up, so any number of devices and parts makes the same update.
+    """
+
+    def __init__(self, weight_keys: Mapping[str, str], loss_names: Sequence[str], targets: Tensors) -> None:
+        self._weight_keys, self._loss_names = weight_keys, loss_names
+        self.total_weights = across_replicas({name: tf.reduce_sum(targets[key]) for name, key in weight_keys.items()})
+
+    def __call__(self, measures: Tensors, targets: Tensors) -> Tensors:
+        means = {}
+        for name, values in measures.items():
+            if name in self._loss_names and "sample_weight" in targets:  # As in Keras, these leave the divisor alone.
+                values *= user_losses.along_batch(targets["sample_weight"], values)
+            weighted_sum = tf.reduce_sum(values * targets[self._weight_keys[name]])
+            means[name] = tf.math.divide_no_nan(weighted_sum, self.total_weights[name])
+        return means
+
+
 class ModelWithLoss(keras.Model):
     """A model that knows its own losses, so `compile` needs an optimizer and nothing else.
 
-    A subclass gives `measure`. Each measure is averaged with the weights that `weight_keys` names among the
-    targets, and those whose names end in "loss" are summed and minimized.
+    A subclass writes `measure`, which gives losses and scores for each example or token. `weight_keys` names, for each
+    of those measures, the target that weights it. `loss_names` are the measures that are summed and minimized.
+    `loss_of_output` names the outputs for which a user may give a loss, each with the measure that it then replaces.
     """
 
     def __init__(
-        self, weight_keys: dict[str, str], loss_of_output: dict[str, str] | None = None, **options: Any
+        self,
+        weight_keys: dict[str, str],
+        loss_names: Sequence[str],
+        loss_of_output: dict[str, str] | None = None,
+        **options: Any,
     ) -> None:
-        """`loss_of_output` names the outputs for which a user may give a loss, with the measure that it replaces."""
         super().__init__(**options)
         self._outputs_compared = {name: (loss, weight_keys[loss]) for name, loss in (loss_of_output or {}).items()}
-        self.users = user_losses.Compiled(self._outputs_compared, {}, [])
-        self.weight_keys = dict(weight_keys)
+        self.user_losses = user_losses.UserLosses(self._outputs_compared, {}, [])
+        self.weight_keys, self.loss_names = dict(weight_keys), tuple(loss_names)
         self.accumulation_steps = 1
         self.means = [keras.metrics.Mean(name=name) for name in weight_keys]
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
-        """Losses and scores, each shaped as its weights are."""
+        """Runs the model, and returns its losses and scores, each in the shape of its weights."""
         raise TypeError(f"{type(self).__name__} must define measure().")
+
+    def total_loss(self, means: Mapping[str, Any]) -> Any:
+        return sum(means[name] for name in self.loss_names if name in means)
+
+    # The step, and its parts
+
+    def train_step(self, batch: tuple[Tensors, ...]) -> Tensors:
+        inputs, targets, batch_mean = self.unpack(batch)
+
+        def differentiate(inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
+            with tf.GradientTape() as tape:
+                means = batch_mean(self.measure(inputs, targets, training=True), targets)
+                loss = self.scaled(self.total_loss(means))
+            return self.gradients_of(loss, tape), means
+
+        gradients, means = self.accumulate(differentiate, inputs, targets)
+        self.update(gradients)
+        return self.report(means, batch_mean)
+
+    def test_step(self, batch: tuple[Tensors, ...]) -> Tensors:
+        inputs, targets, batch_mean = self.unpack(batch)
+        with static_shapes.making_room(inputs) as own_inputs:
+            return self.report(batch_mean(self.measure(own_inputs, targets, training=False), targets), batch_mean)
+
+    def unpack(self, batch: Any) -> tuple[Tensors, Tensors, BatchMean]:
+        """Returns the inputs, the targets, and the function that averages over the batch."""
+        inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+        targets = dict(self.targets_from(labels, inputs))
+        if sample_weight is not None:
+            if not tf.is_tensor(sample_weight) or sample_weight.shape[1:].num_elements() != 1:
+                raise InputError("The sample weights must be one number for each example. Pass an array [batch].")
+            targets["sample_weight"] = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
+        return inputs, targets, BatchMean(self.weight_keys, self.loss_names, targets)
+
+    def scaled(self, loss: tf.Tensor) -> tf.Tensor:
+        """Adds the penalties of any regularizers. Under float16, it scales the loss so that small gradients survive."""
+        parts = tf.distribute.get_replica_context().num_replicas_in_sync * self.accumulation_steps
+        return self.optimizer.scale_loss(loss + sum(self.losses) / parts)
+
+    def gradients_of(self, loss: tf.Tensor, tape: tf.GradientTape) -> Gradients:
+        return tape.gradient(loss, [weight.value for weight in self.trainable_weights], unconnected_gradients="zero")
+
+    def accumulate(self, differentiate: Differentiate, inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
+        """Calls `differentiate` on the batch. With `accumulation_steps`, it does so part by part, and sums."""
+
+        def on_rows(inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
+            with static_shapes.making_room(inputs) as own_inputs:
+                return differentiate(own_inputs, targets)
+
+        def in_parts(inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
+            size = tf.shape(inputs["token_ids"])[0]
+            part_size = (size + self.accumulation_steps - 1) // self.accumulation_steps
+
+            def add_part(part: tf.Tensor, sums: Any) -> tuple[tf.Tensor, Any]:
+                rows = part * part_size + tf.range(part_size)
+                x, y = tf.nest.map_structure(lambda t: tf.gather(t, tf.minimum(rows, size - 1)), (inputs, targets))
+                for key in set(self.weight_keys.values()):  # Rows that only fill the last part count for nothing.
+                    y[key] = tf.transpose(tf.transpose(y[key]) * tf.cast(rows < size, tf.float32))
+                return part + 1, tf.nest.map_structure(tf.add, sums, on_rows(x, y))
+
+            zeros = [tf.zeros(weight.shape) for weight in self.trainable_weights], dict.fromkeys(self.weight_keys, 0.0)
+            return tf.while_loop(
+                lambda part, _: part < self.accumulation_steps, add_part, (0, zeros), parallel_iterations=1
+            )[1]
+
+        return self.compiled_if_asked(on_rows if self.accumulation_steps == 1 else in_parts)(inputs, targets)
+
+    def compiled_if_asked(self, differentiate: Differentiate) -> Differentiate:
+        """XLA compiles this heavy part of the step alone, since replicas cannot wait for each other under it."""
+        return tf.function(differentiate, jit_compile=True, autograph=False) if self.jit_compile else differentiate
+
+    def update(self, gradients: Gradients) -> None:
+        """Has the optimizer sum the replicas' gradients and change the weights.
+
+        After an overflow, it skips the step.
+        """
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            # Its check misses an overflow in a sparse gradient, if that has a finite value at the same index.
+            gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+            if tf.distribute.has_strategy():
+                # This adds zero, or NaN on every replica if one overflowed, so that all skip the step together.
+                gradients[-1] += across_replicas(0 * tf.linalg.global_norm(gradients))
+        self.optimizer.apply(gradients, self.trainable_weights)
+
+    def report(self, means: Tensors, batch_mean: BatchMean) -> Tensors:
+        """Adds the batch to Keras's metrics, and returns the logs."""
+        means = across_replicas(means)
+        for metric in self.means:
+            metric.update_state(means[metric.name], batch_mean.total_weights[metric.name])
+        return self.get_metrics_result()
+
+    # What Keras needs of a model that has its own losses
 
     def compile(
         self,
@@ -69,7 +190,7 @@ class ModelWithLoss(keras.Model):
         check_range("accumulation_steps", accumulation_steps, 1)
         check_names(options, CompileOptions)
         self.accumulation_steps = accumulation_steps
-        self.users = user_losses.Compiled(self._outputs_compared, options, list(self.weight_keys))
+        self.user_losses = user_losses.UserLosses(self._outputs_compared, options, list(self.weight_keys))
         super().compile(optimizer=optimizer, **{k: v for k, v in options.items() if k not in user_losses.OPTIONS})
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -78,7 +199,7 @@ class ModelWithLoss(keras.Model):
         # Under float16, the optimizer that has the state is Keras's wrapper around the one that was given.
         optimizer = keras.saving.serialize_keras_object(self.optimizer)
         own = {"optimizer": optimizer, "accumulation_steps": self.accumulation_steps}
-        return super().get_compile_config() | own | keras.saving.serialize_keras_object(self.users.options)
+        return super().get_compile_config() | own | keras.saving.serialize_keras_object(self.user_losses.options)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Without this, Keras leaves the optimizer and its state out of a model that has its own `compile`."""
@@ -89,118 +210,39 @@ class ModelWithLoss(keras.Model):
     @property
     def metrics(self) -> list[keras.Metric]:
         """The loss comes first, as Keras's `evaluate` has it."""
-        return [_TotalLoss(self.means), *(mean for mean in self.means if mean.name != "loss"), *self.users.all_metrics]
+        total = _TotalLoss([mean for mean in self.means if mean.name in self.loss_names])
+        return [total, *(mean for mean in self.means if mean.name != "loss"), *self.user_losses.all_metrics]
 
     @property
     def distribute_strategy(self) -> Any:
         strategy = super().distribute_strategy
         return (
-            _WithoutReduction(strategy) if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else strategy
+            WithoutReduction(strategy) if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else strategy
         )
 
-    def train_step(self, data: tuple[Tensors, ...]) -> Tensors:
-        return self._report(self.learn(*self._unpack(data)))
-
-    def test_step(self, data: tuple[Tensors, ...]) -> Tensors:
-        return self._report(self.assess(*self._unpack(data)))
-
     def fit(self, *arguments: Any, class_weight: dict[int, float] | None = None, **keywords: Any) -> Any:
-        """Keras refuses `class_weight` where targets are a dict or there is one for each word, so it is applied
-        here.
-        """
+        """Applies `class_weight` itself, since Keras refuses it for targets that are a dict or one for each word."""
         if class_weight is None:
             return super().fit(*arguments, **keywords)
         for label, weight in class_weight.items():
             check_range("A class in class_weight", label, 0, 2**20)
             check_range(f"The weight of the class {label}", weight, 0)
-        self.users.class_weights = np.array([class_weight.get(n, 1) for n in range(max(class_weight) + 1)], np.float32)
+        self.user_losses.class_weights = np.array(
+            [class_weight.get(n, 1) for n in range(max(class_weight) + 1)], np.float32
+        )
         try:
             self.make_train_function(force=True)
             return super().fit(*arguments, **keywords)
         finally:
-            self.users.class_weights = self.train_function = None
+            self.user_losses.class_weights = self.train_function = None
 
     def targets_from(self, labels: Any, inputs: Tensors) -> Tensors:
-        """The targets for what a user passes as `y`."""
+        """Returns the targets for what a user passes as `y`."""
         if not isinstance(labels, dict) or not labels.keys() >= set(self.weight_keys.values()):
             raise InputError(
                 f"{self.name} takes its targets as a dict, as its own dataset makes them. Use that dataset."
             )
         return labels
-
-    def _unpack(self, data: Any) -> tuple[Tensors, Tensors]:
-        inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        targets = dict(self.targets_from(labels, inputs))
-        if sample_weight is not None:
-            if not tf.is_tensor(sample_weight) or sample_weight.shape[1:].num_elements() != 1:
-                raise InputError("The sample weights must be one number for each example. Pass an array [batch].")
-            targets["sample_weight"] = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
-        return inputs, targets
-
-    def learn(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
-        """One update. Returns each measure's mean over the global batch, and its weight."""
-        totals = self._total_weights(targets)
-        differentiate = self._gradients if self.accumulation_steps == 1 else self._accumulate
-        if self.jit_compile:  # Around the heavy part alone, since replicas cannot wait for each other under XLA.
-            differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
-        gradients, shares = differentiate(inputs, targets, totals)
-        scales_loss = isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer)
-        # Its check misses an overflow in a sparse gradient, if that has a finite value at the same index.
-        if scales_loss:
-            gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        if scales_loss and tf.distribute.has_strategy():
-            # Zero, or NaN on every replica if one overflowed, so that all skip the step together.
-            gradients[-1] += across_replicas(0 * tf.linalg.global_norm(gradients))
-        self.optimizer.apply(gradients, self.trainable_weights)
-        return {name: (share, totals[name]) for name, share in across_replicas(shares).items()}
-
-    def assess(self, inputs: Tensors, targets: Tensors) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
-        totals = self._total_weights(targets)
-        shares = across_replicas(self._shares(inputs, targets, totals, training=False))
-        return {name: (share, totals[name]) for name, share in shares.items()}
-
-    def _total_weights(self, targets: Tensors) -> Tensors:
-        return across_replicas({name: tf.reduce_sum(targets[key]) for name, key in self.weight_keys.items()})
-
-    def _shares(self, inputs: Tensors, targets: Tensors, totals: Tensors, training: bool) -> Tensors:
-        """What these rows add to each mean. Shares of replicas and of accumulation steps simply sum."""
-        shares = {}
-        with static_shapes.making_room(inputs) as own_inputs:
-            measures = self.measure(own_inputs, targets, training)
-        for name, values in measures.items():
-            if name.endswith("loss") and "sample_weight" in targets:  # As in Keras, these do not change the divisor.
-                values *= user_losses.along_batch(targets["sample_weight"], values)
-            shares[name] = tf.math.divide_no_nan(tf.reduce_sum(values * targets[self.weight_keys[name]]), totals[name])
-        return shares
-
-    def _gradients(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
-        with tf.GradientTape() as tape:
-            shares = self._shares(inputs, targets, totals, training=True)
-            parts = tf.distribute.get_replica_context().num_replicas_in_sync * self.accumulation_steps
-            loss = self.optimizer.scale_loss(total_loss(shares) + sum(self.losses) / parts)
-        variables = [weight.value for weight in self.trainable_weights]
-        return tape.gradient(loss, variables, unconnected_gradients="zero"), shares
-
-    def _accumulate(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
-        size = tf.shape(inputs["token_ids"])[0]
-        part_size = (size + self.accumulation_steps - 1) // self.accumulation_steps
-
-        def add_part(part: tf.Tensor, sums: Any) -> tuple[tf.Tensor, Any]:
-            rows = part * part_size + tf.range(part_size)
-            x, y = tf.nest.map_structure(lambda t: tf.gather(t, tf.minimum(rows, size - 1)), (inputs, targets))
-            for key in set(self.weight_keys.values()):  # Rows that only fill the last part count for nothing.
-                y[key] = tf.transpose(tf.transpose(y[key]) * tf.cast(rows < size, tf.float32))
-            return part + 1, tf.nest.map_structure(tf.add, sums, self._gradients(x, y, totals))
-
-        zeros = [tf.zeros(weight.shape) for weight in self.trainable_weights], dict.fromkeys(totals, 0.0)
-        return tf.while_loop(
-            lambda part, _: part < self.accumulation_steps, add_part, (0, zeros), parallel_iterations=1
-        )[1]
-
-    def _report(self, measures: dict[str, tuple[tf.Tensor, tf.Tensor]]) -> Tensors:
-        for mean in self.means:
-            mean.update_state(*measures[mean.name])
-        return self.get_metrics_result()
 
 
 class _TotalLoss(keras.Metric):
@@ -209,34 +251,8 @@ class _TotalLoss(keras.Metric):
         self.means = means
 
     def result(self) -> tf.Tensor:
-        return total_loss({mean.name: mean.result() for mean in self.means})
+        return sum(mean.result() for mean in self.means)
 
     def reset_state(self) -> None:
         for mean in self.means:
             mean.reset_state()
-
-
-class _WithoutReduction:
-    """A strategy whose `reduce` returns this worker's own value.
-
-    On several workers, Keras 3's `fit` fails when it averages the first batch and each step's logs. Neither needs
-    averaging: the batch is only read for its shapes, and our logs are global already.
-    """
-
-    def __init__(self, strategy: tf.distribute.Strategy) -> None:
-        self._strategy = strategy
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._strategy, name)
-
-    def reduce(self, reduce_op: Any, value: Any, axis: Any) -> Any:
-        return self._strategy.experimental_local_results(value)[0]
-
-
-def total_loss(measures: dict[str, Any]) -> Any:
-    return sum(value for name, value in measures.items() if name.endswith("loss"))
-
-
-def across_replicas(values: Any) -> Any:
-    """The sums over all replicas. The identity puts each value on its replica's device."""
-    return tf.distribute.get_replica_context().all_reduce("sum", tf.nest.map_structure(tf.identity, values))

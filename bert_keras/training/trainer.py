@@ -21,13 +21,15 @@ import tensorflow as tf
 from bert_keras.errors import InputError
 from bert_keras.system.reporting import log, progress
 from bert_keras.training import devices
-from bert_keras.training.folder import RunFolder, State
+from bert_keras.training.folder import RunFolder, SomeRows, State
 from bert_keras.training.optimizer import create_optimizer
+from bert_keras.training.replicas import across_replicas
 from bert_keras.training.settings import RunSettings
 from bert_keras.training.static_shapes import Batch, Shapes, StaticShapes
-from bert_keras.training.step import ModelWithLoss, across_replicas, total_loss
+from bert_keras.training.step import ModelWithLoss
 
 _OWN_FAULTS = (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError)  # No other worker causes these.
+_OF_THE_LOOP = ("tokens", "signal", "seconds", "learning_rate", "gradient_norm")  # Beside a step's own logs.
 _PROFILED_STEPS = (3, 8)  # Counted from this process's first step, which includes tracing.
 
 
@@ -59,7 +61,13 @@ class _RunningMeans:
 
 class Trainer:
     def __init__(
-        self, model: ModelWithLoss, settings: RunSettings, phases: Sequence[Phase], folder: RunFolder, rate: float
+        self,
+        model: ModelWithLoss,
+        settings: RunSettings,
+        phases: Sequence[Phase],
+        folder: RunFolder,
+        faster_weights: tuple[Sequence[keras.Variable], float],
+        token_rows: tuple[keras.Variable, np.ndarray] | None,
     ) -> None:
         self.model, self.settings, self.phases, self.folder = model, settings, phases, folder
         self.steps = phases[-1].end
@@ -67,25 +75,27 @@ class Trainer:
         self._strategy = model.distribute_strategy
         with self._strategy.scope():
             self._adam = create_optimizer(
-                rate, self.steps, warmup=settings.warmup, weight_decay=settings.weight_decay,
+                settings.rate, self.steps, warmup=settings.warmup, weight_decay=settings.weight_decay,
                 bias_correction=settings.bias_correction,
             )  # fmt: skip
+            self._adam.multiply_rate(*faster_weights)
+            if token_rows:
+                self._adam.update_only(*token_rows)
             model.compile(self._adam, accumulation_steps=settings.accumulation_steps, jit_compile=devices.uses_xla())
             model.optimizer.build(model.trainable_weights)
-        # Weights, then the random state of dropout, then the optimizer's. Metrics carry nothing over.
+        self.stored_weights = [
+            SomeRows(*token_rows) if token_rows and weight is token_rows[0] else weight for weight in model.weights
+        ]
+        # A checkpoint has the weights, then the random state of dropout, and then the optimizer's variables.
         random_state = [v for v in model.variables if v.name == "seed_generator_state"]
-        self._state = [*model.weights, *random_state, *model.optimizer.variables]
-        after_copies = next(index for index, variable in enumerate(self._state) if variable is self._adam.means[0])
-        state = folder.restore(self._state, range(after_copies, after_copies + len(model.trainable_weights)))
-        self.step, self.notes = state.step, state.notes
+        self._state = [*self.stored_weights, *random_state, *model.optimizer.variables]
+        state = folder.restore(self._state)
+        self.step = self.saved_step = state.step
+        self.notes = state.notes
         self._stopped_early = state.stopped_early and not folder.is_extended
         self._unlogged: list[dict[str, float]] = []  # The measures of each step since the last point in TensorBoard.
         if self.step:
             log.info("Resuming %s at step %d of %d.", folder.path, self.step, self.steps)
-
-    def multiply_rate(self, weights: Sequence[keras.Variable], factor: float) -> None:
-        if factor != 1:
-            self._adam.multiply_rate(weights, factor)
 
     def run(
         self,
@@ -94,7 +104,7 @@ class Trainer:
         callbacks: Sequence[keras.callbacks.Callback],
     ) -> None:
         """Trains to the last step. To Keras's callbacks, the steps between two validations are an epoch."""
-        if self.step == self.steps or self._stopped_early:
+        if self.step >= self.steps or self._stopped_early:
             return
         epochs = math.ceil(self.steps / validate_every)
         hooks = keras.callbacks.CallbackList(
@@ -115,9 +125,8 @@ class Trainer:
                 hooks.on_train_batch_begin(batch)
                 measures = next(steps)
                 self.step += 1
-                loss = total_loss(measures)
-                self._check_finite(loss)
-                logs = epoch_means.add({name: measures[name] for name in self.model.weight_keys} | {"loss": loss})
+                self._check_finite(measures["loss"])
+                logs = epoch_means.add({name: value for name, value in measures.items() if name not in _OF_THE_LOOP})
                 hooks.on_train_batch_end(batch, logs)
                 self._show_progress(measures, bar)
 
@@ -145,8 +154,9 @@ class Trainer:
         """On several workers, another one may have had the signal."""
         is_last = self._is_over()
         if self.step % self.settings.checkpoint_every == 0 or is_last or is_signalled:
-            self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.model.weights))
+            self._check_finite(sum(float(np.sum(weight.numpy())) for weight in self.stored_weights))
             self.folder.save(State(self.step, self.notes, self._stopped_early), self._state, is_last)
+            self.saved_step = self.step
         if is_signalled and not is_last:
             log.info("Stopped, and saved step %d in %s. The same command resumes.", self.step, self.folder.path)
             raise Stopped(signals[0] if signals else signal.SIGTERM)
@@ -190,11 +200,16 @@ class Trainer:
     def _step_function(self) -> Callable[..., dict[str, tf.Tensor]]:
         def on_replica(batch: Any, has_signal: tf.Tensor) -> dict[str, tf.Tensor]:
             rate = self._adam.learning_rate
-            measures = {name: mean for name, (mean, _) in self.model.learn(*batch).items()}
+            self.model.reset_metrics()  # So that the logs are those of this step alone.
+            logs = self.model.train_step(batch)
             # Summing the signal makes all workers stop at the same step.
             counts = {"tokens": tf.cast(tf.reduce_sum(batch[0]["padding_mask"]), tf.float32), "signal": has_signal}
             summed = across_replicas(counts)
-            return measures | summed | {"learning_rate": rate, "gradient_norm": self._adam.gradient_norm + 0.0}
+            return (
+                {"loss": tf.constant(0.0), **logs}
+                | summed
+                | {"learning_rate": rate, "gradient_norm": self._adam.gradient_norm + 0.0}
+            )
 
         @tf.function(autograph=False)
         def step(batches: Any, has_signal: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -228,7 +243,7 @@ class Trainer:
         means = {name: float(np.mean([measures[name] for measures in window])) for name in window[0]}
         del means["signal"]
         means["tokens_per_second"] = means.pop("tokens") / means.pop("seconds")
-        means |= {"loss": total_loss(means), "learning_rate": window[-1]["learning_rate"]}
+        means["learning_rate"] = window[-1]["learning_rate"]
         self.tensorboard.scalars("train", means, self.step)
         return means["loss"]
 

@@ -14,7 +14,7 @@ from bert_keras.training.losses import Compared, cross_entropy
 OPTIONS = ("loss", "loss_weights", "metrics", "weighted_metrics")
 
 
-class Compiled:
+class UserLosses:
     """`outputs` names, for each output, the model's own loss that a user's replaces, and the targets that weight it."""
 
     def __init__(

@@ -59,12 +59,15 @@ def test_the_held_out_share_is_seeded_stratified_and_shares_no_text():
     task = TASKS["classification"]()
     rows = [(f"text {n}", "common") for n in range(80)] + [(f"other {n}", "rare") for n in range(20)]
     examples = read_labelled(task, [*rows, *((text.upper(), label) for text, label in rows), ("lone", "once")], {})
-    train, held_out = holding_out.split(task, examples, 0.2, 0)
-    assert Counter(example["label"] for example in held_out) == {"common": 32, "rare": 8}
-    assert len(train) == 161
-    assert not {e["text"].lower() for e in train} & {e["text"].lower() for e in held_out}
-    assert list(holding_out.split(task, examples, 0.2, 0)[1]) == list(held_out)
-    assert list(holding_out.split(task, examples, 0.2, 1)[1]) != list(held_out)
+    groups = holding_out.groups_of(task, examples, None)
+
+    def held_out(seed):
+        is_held = holding_out.choose(task, examples, groups, np.ones(len(examples), bool), 0.2, seed)
+        return [example for example, is_chosen in zip(examples, is_held, strict=True) if is_chosen]
+
+    assert Counter(example["label"] for example in held_out(0)) == {"common": 32, "rare": 8}
+    assert set(Counter(example["text"].lower() for example in held_out(0)).values()) == {2}
+    assert held_out(0) == held_out(0) != held_out(1)
 
 
 @pytest.mark.slow
@@ -150,16 +153,16 @@ def test_calibration_finds_the_temperature_of_least_loss_and_travels(run, tmp_pa
 
 def test_each_of_several_labels_gets_its_own_threshold(toy):
     task = TASKS["multilabel"](labels=("a", "b", "rare"))
-    examples = read_labelled(task, [{"text": str(n), "labels": ["a", "b"] * (n >= 5)} for n in range(10)], {})
+    examples = read_labelled(task, [{"text": str(n), "labels": ["a", "b"] * (n >= 5)} for n in range(10)] * 6, {})
 
     def predict(part):
         return [
-            {"scores": {"a": int(e["text"]) / 20 + 0.001, "b": 0.6 + int(e["text"]) / 25 + 0.001, "rare": 0.9}}
+            {"scores": {"a": int(e["text"]) / 20 + 0.001, "b": 0.6 + int(e["text"]) / 25 + 0.001, "rare": 0.01}}
             for e in part
         ]
 
-    tuned = task.with_best_thresholds(examples, predict)
-    assert tuned.label_thresholds == (0.25, 0.77, 0.5)
+    tuned = task.with_best_thresholds(examples, predict(examples))
+    assert tuned.label_thresholds == (0.25, 0.77, 0.25)  # The rare label has the one that is best for all together.
     answer = tuned.decode({"logits": np.log(np.float32([[0.3, 0.7, 0.6]]) / np.float32([[0.7, 0.3, 0.4]]))}, {})
     assert answer["label_ids"].numpy().tolist() == [[2, 0, -1]]
 

@@ -1,16 +1,33 @@
 """A run that names no settings gives a good model, or says that it did not."""
 
 import csv
+import dataclasses
 import json
 import random
+import re
 
+import numpy as np
 import pytest
-from support import TINY, WORDS, from_hub, shared, toy_config, toy_pretrainer, toy_tokenizer
+from support import (
+    TINY,
+    TOKENS,
+    WORDS,
+    assert_close,
+    from_hub,
+    messages,
+    shared,
+    toy_config,
+    toy_pretrainer,
+    toy_tokenizer,
+)
 
 import bert_keras as bk
 from bert_keras.finetuning import plan
-from bert_keras.finetuning.settings import FinetuneSettings
+from bert_keras.finetuning.confidence import replayed, under_others_thresholds
+from bert_keras.finetuning.settings import Request
+from bert_keras.inference import task_selection
 from bert_keras.tasks import TASKS
+from bert_keras.tasks.base.reading import read_labelled
 
 
 def banking(split, intents=slice(20), each=40):
@@ -61,28 +78,103 @@ def test_one_more_intent_is_learned_and_the_others_stay(intents):
     assert grown.evaluate(banking("test", slice(20, 21)))["accuracy"] > 0.8
 
 
-def test_a_run_says_its_plan_holds_rows_out_and_ends_beside_baselines(toy, tmp_path, logs):
-    model = bk.finetune("classification", toy, by_keyword(200, 0), output=tmp_path, max_length=16)
-    assert model.evaluate(by_keyword(100, 1))["accuracy"] > 0.95
-    assert stored_settings(tmp_path)["eval_share"] == 0.1
-    for said in ("The plan: ", "It should take about", "the commonest label", "TF-IDF scores", "bert-keras serve"):
-        assert said in logs.text
-    assert "has not learned" not in logs.text
+@pytest.fixture(scope="module")
+def planned(toy, tmp_path_factory):
+    """A run with no settings, and what it said."""
+    folder = tmp_path_factory.mktemp("planned")
+    with messages() as said:
+        bk.finetune("classification", toy, by_keyword(200, 0), output=folder, max_length=16)
+    return folder, "\n".join(said)
 
 
-def test_a_run_that_names_its_epochs_has_no_plan_and_says_that_it_has_not_learned(toy, tmp_path, logs):
+def test_a_run_says_its_plan_stops_by_itself_and_ends_with_a_report(planned):
+    folder, said = planned
+    assert bk.load(folder).evaluate(by_keyword(100, 1))["accuracy"] > 0.95
+    for words in (
+        "The plan: ",
+        "cross-validated",
+        "Stopping early",
+        "95% interval",
+        "commonest label",
+        "TF-IDF scores",
+    ):
+        assert words in said
+    assert re.search(r"weakest first\n.* (up|down)\n", said)
+    assert "has not learned" not in said
+
+
+def test_an_option_replaces_only_itself(toy, planned, tmp_path):
+    chosen = stored_settings(planned[0])
+    bk.finetune("classification", toy, by_keyword(200, 0), output=tmp_path, max_length=16, epochs=chosen["epochs"])
+    assert stored_settings(tmp_path) == chosen
+    assert bk.load(tmp_path).checkpoint().checksum() == bk.load(planned[0]).checkpoint().checksum()
+
+
+def test_a_recipe_has_no_plan_and_says_that_it_has_not_learned(toy, tmp_path, logs):
     rows, held_out = by_keyword(200, 0), by_keyword(100, 1)
-    bk.finetune("classification", toy, rows, held_out, tmp_path, epochs=1, learning_rate=1e-7, max_length=16)
+    bk.finetune("classification", toy, rows, held_out, tmp_path, recipe="default", learning_rate=1e-7, max_length=16)
     settings = stored_settings(tmp_path)
-    assert (settings["plan"], settings["batch_size"], settings["eval_share"]) == (None, 32, None)
+    assert [settings[name] for name in ("epochs", "batch_size", "eval_share", "fits_head")] == [3, 32, None, False]
     assert "has not learned" in logs.text
-    assert "only 7 updates" in logs.text
+    assert "only 21 updates" in logs.text
 
 
-@pytest.mark.slow
-def test_a_share_of_zero_trains_on_all(toy, logs):
-    bk.finetune("classification", toy, by_keyword(200, 0), eval_share=0, max_length=16)
-    assert "Training on 200 examples" in logs.text
+def test_a_mean_pooled_classifier_is_a_plain_bert_to_other_libraries(toy, tmp_path):
+    start = task_selection.read_checkpoint(toy)
+    start = dataclasses.replace(start, config=dataclasses.replace(start.config, classifier_pooling="averaging_block"))
+    model, texts = bk.Pipeline.from_checkpoint(start, TASKS["classification"](labels=("a", "b"))), ["good film", "ada"]
+    exported = bk.load(bk.export.checkpoint(model, tmp_path))
+    config = exported.network.encoder.config
+    assert (config.classifier_pooling, config.num_hidden_layers) == ("cls", 3)
+    assert_close(exported.predict(texts), model.predict(texts), 1e-5)
+
+
+def test_the_saved_model_has_learned_the_held_out_rows_too(toy):
+    """Each row has a word of its own, so the held-out ones can only be learned from themselves."""
+    draw = random.Random(0)
+    rows = [{"text": word, "label": draw.random()} for word in [*WORDS, *"abcdefghijklmnopqr"]]
+    table = bk.load(toy).network.encoder.embeddings.tokens.embeddings.numpy()
+    model = bk.finetune("regression", toy, rows, eval_share=0.25, epochs=2, max_length=8)
+    has_changed = (model.network.encoder.embeddings.tokens.embeddings.numpy() != table).any(1)
+    changed = {token for token, is_new in zip(TOKENS, has_changed, strict=True) if is_new and "[" not in token}
+    assert changed == {row["text"] for row in rows}
+
+
+def test_eval_rows_that_are_near_copies_of_training_rows_are_left_out(toy, logs):
+    rows, fresh = by_keyword(30, 0), by_keyword(20, 1)
+    copies = [row | {"text": f"RE: {row['text'].upper()}!"} for row in rows[:12]]
+    model = bk.finetune("classification", toy, rows, fresh + copies, epochs=1, max_length=16)
+    assert "also trained on" in logs.text
+    assert 15 <= model.history["data"]["eval"]["examples"] <= 20
+
+
+def test_cut_texts_are_named_as_the_cause(toy, logs):
+    rows = [(f"{'the sky is blue ' * 4}{word} {n}", word) for n in range(8) for word in ("good", "bad")]
+    bk.finetune("classification", toy, rows, max_length=8, epochs=1)
+    assert re.search(r"not learned.*truncated \(max_length is 8\)", logs.text)
+
+
+def test_a_rare_label_that_is_found_is_above_chance():
+    task = TASKS["classification"](labels=("common", "rare"))
+    examples = read_labelled(task, [("a", "common")] * 585 + [("b", "rare")] * 15, {})
+
+    def is_above_chance(answers):
+        scorer = task.scorer(examples)
+        scorer.run(replayed([{"label": one, "score": 1, "scores": {"common": 1, "rare": 0}} for one in answers]))
+        return scorer.is_above_chance()
+
+    assert is_above_chance(["common"] * 586 + ["rare"] * 14)
+    assert not is_above_chance(["common"] * 600)
+
+
+def test_thresholds_are_never_scored_on_the_rows_that_chose_them():
+    """The scores say nothing of the labels, so only a threshold that has seen a row can do well on it."""
+    task, random_numbers = TASKS["multilabel"](labels=("a",)), np.random.default_rng(0)
+    examples = read_labelled(task, [{"text": "x", "labels": ["a"] * (n == 0)} for n in range(8)], {})
+    scores = [0.3, *random_numbers.uniform(0.1, 0.2, 7)]
+    predictions = [{"labels": [], "scores": {"a": score}} for score in scores]
+    assert task.with_best_thresholds(examples, predictions).under_thresholds(predictions[0])["labels"] == ["a"]
+    assert under_others_thresholds(task, examples, predictions)[0]["labels"] == []
 
 
 def made_up_row(name, draw):
@@ -119,8 +211,12 @@ def test_every_kind_of_task_learns_what_carries_over_to_new_rows(toy, name):
 def test_the_plan_has_a_floor_of_updates_and_is_no_longer_than_three_epochs_on_much_data(width):
     config, task = toy_config(hidden_size=width), TASKS["tagging"]()
     for rows in (1, 50, 200, 1000, 5000, 9000, 10**6):
-        chosen = plan.choose(config, task, FinetuneSettings(), rows, is_trained=False, may_probe=True)
-        assert chosen.epochs * -(-rows // chosen.batch_size) >= 100
+        chosen, with_large_batches = (
+            plan.complete(Request.of(options, None), config, task, rows, plan.Knowledge(False, False))
+            for options in ({}, {"batch_size": 500})
+        )
+        for one in (chosen, with_large_batches):
+            assert one.epochs * -(-rows // one.batch_size) >= 100
         assert rows < 9000 or (chosen.epochs == 3 and chosen.batch_size >= 32)
 
 

@@ -1,9 +1,11 @@
 """A trained model gets more labels, is scored on newer data, and is compared with its successor."""
 
+import random
+
 import keras
 import numpy as np
 import pytest
-from support import EXAMPLES, assert_close, toy_tokenizer
+from support import EXAMPLES, WORDS, assert_close, toy_tokenizer
 
 import bert_keras as bk
 
@@ -56,10 +58,38 @@ def test_every_task_with_labels_learns_a_new_one_and_keeps_one_that_is_absent(to
     assert scores.get(f"recall/{absent}", scores.get("entity_f1")) > 0.7
 
 
+def test_ids_for_only_some_of_the_labels_keep_the_head(classifier):
+    again = bk.finetune("classification", classifier, [("good sky", "1"), ("good rome", "1")], **UNCHANGED)
+    assert again.task.labels == ("down", "up")
+    assert odds(again) == pytest.approx(odds(bk.load(classifier)), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_corrections_win_abstention_stays_and_seen_rows_give_no_score(toy, tmp_path, logs):
+    draw = random.Random(0)
+    rows = [(" ".join([*draw.sample(WORDS[2:], 5), word]), word) for word in ("good", "bad") * 60]
+    flipped = [(text, "good" if label == "bad" else "bad") for text, label in rows[:6]]
+    bk.finetune("classification", toy, flipped + rows[6:], output=tmp_path, abstain=0.1, max_length=16)
+    corrected = bk.finetune("classification", tmp_path, rows, max_length=16)
+    assert corrected.evaluate(rows[:6])["accuracy"] == 1
+    assert "abstained" in corrected.predict("good")
+    assert not corrected.history["scores"]
+
+    assert "trained_rows.safetensors" in (tmp_path / ".gitignore").read_text()
+    shared = bk.export.checkpoint(bk.load(tmp_path), tmp_path / "shared", "bert_keras")
+    assert not (shared / "trained_rows.safetensors").exists()
+    bk.finetune("classification", shared, rows, epochs=1, max_length=16)
+    assert "cannot be known whether the starting model was trained on them" in logs.text
+
+
 def test_an_unknown_label_is_an_error_with_a_warning(classifier, logs):
     rows = [*EXAMPLES["classification"], {"text": "red sky", "label": "colour"}]
     assert bk.load(classifier).evaluate(rows)["accuracy"] == pytest.approx(4 / 5)
     assert "does not know" in logs.text
+    with_one_misspelt = bk.load(classifier).evaluate(
+        [*EXAMPLES["classification"] * 250, {"text": "good film", "label": "upp"}]
+    )
+    assert with_one_misspelt["f1"] == pytest.approx(1000 / 1001)
 
 
 def test_two_models_are_compared_row_by_row(classifier):

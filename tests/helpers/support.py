@@ -1,8 +1,10 @@
 """What the tests share: outside resources, a toy model, and examples for every task."""
 
+import contextlib
 import dataclasses
 import functools
 import json
+import logging
 import os
 import runpy
 import string
@@ -103,6 +105,18 @@ def toy_corpus(path, documents=12):
     )
     path.write_text("\n\n".join(map("\n".join, sentences)))
     return path
+
+
+@contextlib.contextmanager
+def messages():
+    """Collects the package's messages, where the fixture `logs` cannot be used."""
+    said, handler = [], logging.Handler()
+    handler.emit = lambda record: said.append(record.getMessage())
+    logging.getLogger("bert_keras").addHandler(handler)
+    try:
+        yield said
+    finally:
+        logging.getLogger("bert_keras").removeHandler(handler)
 
 
 def command(*arguments):

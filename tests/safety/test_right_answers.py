@@ -1,7 +1,5 @@
 """Cases in which a wrong answer would raise no error."""
 
-import shlex
-
 import keras
 import numpy as np
 import pytest
@@ -106,12 +104,6 @@ def test_a_callback_that_sets_the_rate_is_refused_before_training(toy, callback,
     with pytest.raises(bk.InputError, match=type(callback).__name__):
         bk.finetune("classification", toy, ROWS, ROWS, tmp_path, callbacks=[callback])
     assert not list(tmp_path.rglob("*.safetensors"))
-
-
-@pytest.mark.slow
-def test_the_cards_command_has_few_shot(toy):
-    model = bk.finetune("classification", toy, ROWS, few_shot=True, epochs=1)
-    assert "--few_shot" in shlex.split(model.history["command"])
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Training an embedder, scoring retrieval, few-shot learning and static vectors."""
+"""Training an embedder, scoring retrieval and static vectors."""
 
 import json
 
@@ -187,16 +187,6 @@ def test_the_published_score_on_cranfield():
     assert [scores[name] for name in ("ndcg_at_10", "recall_at_10", "recall_at_100")] == pytest.approx(
         [0.3953, 0.4136, 0.7754], abs=1e-4
     )
-
-
-def test_few_shot_gives_an_ordinary_classifier_and_a_run_of_its_own_kind(toy, tmp_path):
-    rows = [(f"{kind} {thing}", kind) for kind in ("good", "bad", "red") for thing in ("film", "food", "sky")]
-    bk.finetune("classification", toy, rows, output=tmp_path, few_shot=True, learning_rate=1e-3)
-    assert bk.load(tmp_path).evaluate(rows)["accuracy"] == 1
-    with pytest.raises(bk.InputError, match="few_shot was True"):
-        bk.finetune("classification", toy, rows, output=tmp_path, learning_rate=1e-3)
-    with pytest.raises(bk.InputError, match="few_shot is for classification"):
-        bk.finetune("regression", toy, [("good", 1.0), ("bad", 0.0)], few_shot=True)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from bert_keras.training.losses import cross_entropy
 class ShuffledTokens(Objective):
     head_name, output, target = "detector", "detection_logits", "is_moved"
     measures = {"detection_loss": "token_weights"}
+    losses = ("detection_loss",)
 
     def featurize(self, rows):
         is_real = rows.token_ids > 0

@@ -22,7 +22,7 @@ def read(source: Source) -> Records | None:
 def _documents(files: list[Path], source: Source) -> Records:
     for lone in source.path.rglob("*.txt") if source.path.is_dir() else ():
         if not lone.with_suffix(".ann").exists():
-            source.report.skip("texts have no .ann file, and were skipped")
+            source.report.skip("<text has|texts have> no .ann file, and <was|were> skipped")
     for path in files:
         text = "".join(TextFile(path.with_suffix(".txt"), source.options.get("encoding")).chunks())
         # Offsets count the file's own line ends, which reading has made line feeds.
@@ -38,7 +38,9 @@ def _documents(files: list[Path], source: Source) -> Records:
             elif relation := _RELATION.fullmatch(line):
                 relations.append({"type": relation[1], "from_id": relation[2], "to_id": relation[3]})
             elif entity or re.match(r"[EAMN*]\S*\t", line):
-                source.report.notes["events, attributes or entities in several pieces are not used"] += 1
+                source.report.notes[
+                    "<event|events>, <attribute|attributes> or <entity|entities> in several pieces <is|are> not used"
+                ] += 1
             elif line.strip() and not line.startswith("#"):
                 raise InputError(f"{annotations.where(number)}: {quote(line)} is not a brat annotation. Fix the line.")
         text = max(
@@ -47,7 +49,9 @@ def _documents(files: list[Path], source: Source) -> Records:
         known = {entity["id"] for entity in entities}
         joined = [relation for relation in relations if {relation["from_id"], relation["to_id"]} <= known]
         unused = len(relations) - len(joined)
-        source.report.notes["relations join events or entities in several pieces, and are not used"] += unused
+        source.report.notes[
+            "<relation joins|relations join> events or entities in several pieces, and <is|are> not used"
+        ] += unused
         yield str(path), {"text": text, "entities": entities, "relations": joined}
 
 

@@ -28,11 +28,11 @@ def _visible(folder: Path) -> list[Path]:
 
 def _texts(classes: list[Path], source: Source) -> Records:
     outside = len(_visible(source.path)) - len(classes)
-    source.report.notes["files lie outside the folders of the classes, and are not read"] += outside
+    source.report.notes["<file lies|files lie> outside the folders of the classes, and <is|are> not read"] += outside
     for folder in classes:
         for path in _visible(folder):
             if path.is_dir() or not re.fullmatch(r"|\.(txt|text|md|gz|\d+)", path.suffix.lower()):
-                source.report.skip("entries are not text files, and were skipped")
+                source.report.skip("<entry is not a text file|entries are not text files>, and <was|were> skipped")
                 continue
             text = "".join(TextFile(path, source.options.get("encoding")).chunks()).strip()
             yield str(path), {"text": text, "label": None if folder.name == "unsup" else folder.name}  # As in IMDb.

@@ -17,11 +17,13 @@ def flatten(where: str, record: Any, source: Source) -> Records | None:
     for predicate, *ends in _triples(record["spo_list"] or []) if source.labelled is not False else ():
         found = [_occurrences(mention.strip(), text) for mention, _ in ends]
         if not all(found):
-            notes["triples have a mention that is not in their text, and were skipped"] += 1
+            notes["<triple has|triples have> a mention that is not in the text, and <was|were> skipped"] += 1
             continue
         found = [_outside(found[0], found[1]), _outside(found[1], found[0])]
         repeated = sum(len(spans) > 1 for spans in found)
-        notes["mentions occur more than once in their text, and were taken to be the first"] += repeated
+        notes["<mention occurs|mentions occur> more than once in the text, and <was|were> taken to be the first"] += (
+            repeated
+        )
         relations.append((len(entities), len(entities) + 1, predicate))
         entities += [(*spans[0].span(), label, spans[0][0]) for spans, (_, label) in zip(found, ends, strict=True)]
     return iter([(where, {"text": text, "entities": entities, "relations": relations})])

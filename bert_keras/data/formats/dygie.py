@@ -17,7 +17,7 @@ def flatten(where: str, record: Any, source: Source) -> Records | None:
 def _sentences(where: str, document: dict[str, Any], source: Source) -> Records:
     sentences, first = document["sentences"], 0
     nothing: list[list[Any]] = [[]] * len(sentences)
-    source.report.notes["events are not used"] += sum(map(len, document.get("events", ())))
+    source.report.notes["<event is|events are> not used"] += sum(map(len, document.get("events", ())))
     annotated = zip(sentences, document.get("ner", nothing), document.get("relations", nothing), strict=True)
     for number, (tokens, entities, relations) in enumerate(annotated, 1):
         yield f"{where}, sentence {number}", _fields(tokens, first, entities, relations)

@@ -30,12 +30,12 @@ def _with_entities(record: dict[str, Any]) -> dict[str, Any]:
 def _task(where: str, task: dict[str, Any], source: Source) -> Records:
     done = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
     if not done and source.labelled:
-        source.report.skip("tasks have no annotation, and were skipped")
+        source.report.skip("<task has|tasks have> no annotation, and <was|were> skipped")
         return
-    source.report.notes["tasks have several annotations, of which only the first is read"] += len(done) > 1
+    source.report.notes["<task has|tasks have> several annotations, of which only the first is read"] += len(done) > 1
     results = done[0]["result"] if done else []
     for kind in (result["type"] for result in results if result["type"] not in ("labels", "choices", "relation")):
-        source.report.notes[f"results of the type {quote(kind)} are not read"] += 1
+        source.report.notes[f"<result|results> of the type {quote(kind)} <is|are> not read"] += 1
     entities = [
         result["value"] | {"id": result.get("id"), "label": label}
         for result in results

@@ -26,7 +26,7 @@ def _tasks(records: Records, source: Source) -> Records:
         with interpreting(where):
             is_binary = "label" in task and "accept" not in task and not source.wants("entities")
             if task["answer"] == "ignore" or (task["answer"] != "accept" and not is_binary):
-                source.report.skip("tasks were rejected or ignored by their annotator, and were skipped")
+                source.report.skip("<task was|tasks were> rejected or ignored in Prodigy, and skipped")
             elif is_binary:
                 _, labels = decided.setdefault(task["text"], (where, []))
                 if task["answer"] == "accept" and task["label"] not in labels:

@@ -21,7 +21,9 @@ def _examples(source: Source) -> Records:
     for block in _blocks(source):
         with interpreting(source.name):
             if "intent" not in block:
-                source.report.notes["synonyms, patterns or lookup tables are not used"] += 1
+                source.report.notes[
+                    "<synonym|synonyms>, <pattern|patterns> or lookup <table is|tables are> not used"
+                ] += 1
                 continue
             for number, annotated in enumerate(_texts(block.get("examples") or [], source), 1):
                 where = f"{source.name}, intent {quote(block['intent'])}, example {number}"
@@ -50,7 +52,9 @@ def _texts(examples: Any, source: Source) -> list[str]:
     lines = [line.strip() for line in examples.splitlines() if line.strip()]
     for line in lines:
         if not line.startswith("-"):
-            source.report.skip('lines among the examples do not begin with "-", and were skipped, as Rasa skips them')
+            source.report.skip(
+                '<line does|lines do> not begin with "-" among the examples, and <was|were> skipped, as in Rasa'
+            )
     return [line[1:].strip() for line in lines if line.startswith("-")]
 
 

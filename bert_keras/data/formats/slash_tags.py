@@ -23,7 +23,9 @@ def _sentences(source: Source) -> Records:
         for token in itertools.filterfalse(_LINE_ID.fullmatch, line.split()):
             if not (match := _TOKEN.fullmatch(token)):
                 raise InputError(f"{source.text.where(number)}: {quote(token)} has no tag. Write it as word/TAG.")
-            source.report.notes["compounds in brackets are read as their words"] += bool(match[3])
+            source.report.notes["<compound in brackets is|compounds in brackets are> read as <its|their> words"] += (
+                bool(match[3])
+            )
             words.append(match[1])
             tags.append(match[2])
         if words:

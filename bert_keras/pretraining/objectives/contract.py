@@ -29,7 +29,10 @@ class Objective(abc.ABC):
     head_name: str  # The pretrainer's attribute for the head, and its name in a checkpoint.
     output: str  # The pretrainer's output that has the head's logits,
     target: str  # and the target that they predict.
-    measures: dict[str, str]  # For the loss, and then for each metric, the target that weights it.
+    measures: dict[str, str]  # For each loss and metric, the target that weights it.
+    losses: tuple[
+        str, ...
+    ]  # The measures that are minimized. A loss that a user gives for `output` replaces the first.
 
     sentence_task: str | None = None  # The default that goes with it, in place of the family's.
 

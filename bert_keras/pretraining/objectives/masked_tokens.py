@@ -14,6 +14,7 @@ from bert_keras.training.trainer import Batch
 class MaskedTokens(Objective):
     head_name, output, target = "masked_lm", "mlm_logits", "masked_ids"
     measures = dict.fromkeys(("mlm_loss", "mlm_accuracy"), "masked_weights")
+    losses = ("mlm_loss",)
 
     def featurize(self, rows: Rows) -> Batch:
         token_ids, positions, masked_ids, weights = rows.masker(rows.token_ids, rows.draws, rows.begins_word)

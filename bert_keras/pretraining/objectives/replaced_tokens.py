@@ -82,6 +82,7 @@ class Detector(basic_layers.BuiltLayer):
 class ReplacedTokens(Objective):
     head_name, output, target = "detector", "detection_logits", "is_replaced"
     measures = dict.fromkeys(("detection_loss", "detection_accuracy"), "token_weights") | MaskedTokens.measures
+    losses = ("detection_loss", "mlm_loss")
     sentence_task = "none"
 
     def featurize(self, rows: Rows) -> Batch:

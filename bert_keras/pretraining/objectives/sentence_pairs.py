@@ -18,6 +18,7 @@ class NextSentence(Objective):
 
     head_name, output, target = "sentence", "nsp_logits", "sentence_labels"
     measures = dict.fromkeys(("nsp_loss", "nsp_accuracy"), "sentence_weights")
+    losses = ("nsp_loss",)
     is_pair, fewest_documents = True, 2
 
     def draw(self, corpus: Split, offset: int, room: int, random: np.random.Generator) -> sampling.Passages:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.data.examples import Example
 from bert_keras.system.deferred import tf
+from bert_keras.tasks.base import labels as label_names
 from bert_keras.tasks.base.distillation import Distiller
-from bert_keras.tasks.base.scorer import Predict
 from bert_keras.tasks.base.task import Task, Tensors
 from bert_keras.training.losses import Compared
 from bert_keras_runtime.outputs import Prediction
@@ -59,12 +61,42 @@ class Calibrates(Task):
 
 
 class HasThresholds(Task):
-    """Its decoding has thresholds, which are chosen on held-out data when it is calibrated."""
+    """Its decoding has thresholds, which are fitted on rows that the model has not learned from."""
 
-    tunes_every_epoch: ClassVar[bool] = False  # Whether they are also chosen before each epoch is scored.
+    threshold_setting: ClassVar[str]  # A user who gives this setting keeps it.
 
     @abc.abstractmethod
-    def with_best_thresholds(self, examples: Sequence[Example], predict: Predict) -> Self: ...
+    def with_best_thresholds(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Self: ...
+
+    @abc.abstractmethod
+    def under_thresholds(self, prediction: Prediction) -> Prediction:
+        """Returns a prediction that was made under other thresholds, as it would be under this task's."""
+
+    def with_thresholds_of(self, stored: Mapping[str, Any]) -> Self:
+        """Returns this task with the thresholds among the settings of the model that it is trained from."""
+        return self
+
+
+class ChoosesLabels(Task):
+    """It picks a text's labels by a linear head on one vector, so a head can be fitted without any training."""
+
+    labels: tuple[str, ...]
+    pairs: bool
+    are_exclusive: ClassVar[bool]  # Whether a text has exactly one label.
+
+    @abc.abstractmethod
+    def example_with(self, label: str, text: str) -> Example: ...
+
+    @property
+    def label_weights(self) -> np.ndarray | None:
+        """[labels]: how much each counts in the loss, if the user has said so."""
+        return None
+
+    def label_vector(self, example: Example) -> np.ndarray:
+        """Returns [labels], with 1 for those that the example has."""
+        vector = np.zeros(len(self.labels), np.float32)
+        vector[[label_names.id_of(label, self.labels, example.where) for label in self.schema.labels_in(example)]] = 1
+        return vector
 
 
 class Explains(Task):

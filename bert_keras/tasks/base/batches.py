@@ -14,7 +14,6 @@ from bert_keras.system.disk_list import DiskList
 from bert_keras.system.reporting import progress
 from bert_keras.tasks.base.reading import warn_of
 from bert_keras.tasks.base.task import Arrays, Featurize, Task
-from bert_keras.tasks.embedding.task import compares_instances
 from bert_keras.training.static_shapes import Shapes
 from bert_keras.training.trainer import Batch
 
@@ -35,21 +34,24 @@ class TrainingBatches:
         make_instances: Any = None,
     ) -> None:
         self._batch_size, self._seed, self._featurize = batch_size, seed, featurize
-        self.truncated = 0
+        self._truncated = 0
+        self.token_ids = np.zeros(1, np.int32)  # Each that occurs in a batch, where 0 also pads.
         self._largest: list[Shapes] = [{}, {}]  # Of the inputs, and of the targets.
-        notes: Counter[str] = Counter()
-        instances = self._instances_of(task, examples, make_instances or task.training_units, notes)
+        self.notes: Counter[str] = Counter()  # What was amiss in the examples. Each is a warning too.
+        instances = self._instances_of(task, examples, make_instances or task.training_units, self.notes)
         self._instances = DiskList(instances, _pack, _unpack)
-        texts_were = "text was" if self.truncated == 1 else "texts were"
-        notes[f"{texts_were} truncated (max_length is {task.max_length})"] = self.truncated
-        warn_of(notes)
+        remedy = "--max_length, or pass --windows" if "windows" in task.settings() else "--max_length"
+        self.notes[f"<text was|texts were> truncated (max_length is {task.max_length}): raise {remedy}"] = (
+            self._truncated
+        )
+        warn_of(self.notes)
         if not self._instances:
             raise InputError(
                 f"None of the {len(examples):,} examples has anything to learn from. Check the texts and labels."
             )
         self._is_grouped = self._largest[0]["token_ids"][0] > 1
         self._keys: list[list[int]] = []  # For each instance, the hashes of texts that no other in its batch may have.
-        if compares_instances(task):
+        if task.compares_instances:
             self._keys = [targets["distinct_keys"].tolist() for _, targets in self._instances]
         self.steps_per_epoch = len(self._arranged(0, 0)) // batch_size
         self._order = functools.lru_cache(2)(self._shuffle)
@@ -65,11 +67,14 @@ class TrainingBatches:
                 for largest, side in zip(self._largest, zip(*made, strict=True), strict=False):
                     for name, shape in _largest(side).items():
                         largest[name] = tuple(map(max, shape, largest.get(name, shape)))
+                self.token_ids = np.unique(
+                    np.concatenate([self.token_ids, *(one["token_ids"].ravel() for one, _ in made)])
+                )
                 yield from made
 
     def _featurize_and_count(self, inputs: Sequence[dict[str, Any]]) -> Arrays:
         features = self._featurize(inputs)
-        self.truncated += int(features["truncated"].sum())
+        self._truncated += int(features["truncated"].sum())
         return features
 
     @property

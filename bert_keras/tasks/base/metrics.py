@@ -23,6 +23,12 @@ class Confusion(NamedTuple):
             counts[ids[gold], ids[predicted]] = count
         return cls(labels, counts)
 
+    def most_confused(self, count: int) -> list[tuple[str, str, int]]:
+        """Returns the commonest mistakes, each as the gold label, the predicted one, and how often it was made."""
+        mistakes = [(gold, predicted) for gold, predicted in np.argwhere(self.counts) if gold != predicted]
+        commonest = sorted(mistakes, key=lambda pair: -self.counts[pair])[:count]
+        return [(self.labels[gold], self.labels[other], int(self.counts[gold, other])) for gold, other in commonest]
+
 
 class SetCounts:
     """Precision, recall and F1 where an example has a set of items, such as entities. An item ends in its label."""
@@ -38,9 +44,9 @@ class SetCounts:
     def overall(self) -> dict[str, float]:
         return _precision_recall_f1(self._hits.total(), self._found.total(), self._gold.total())
 
-    def by_label(self, labels: Sequence[str]) -> dict[str, float]:
-        """Scores such as "f1/positive". A label that never comes up has none."""
-        scores: dict[str, float] = {}
+    def by_label(self, labels: Sequence[str]) -> dict[str, Any]:
+        """Returns scores such as "f1/positive" for the labels that come up, and the gold "counts/" of all."""
+        scores: dict[str, Any] = {"counts/": {label: self._gold[label] for label in labels}}
         for label in labels:
             if self._found[label] or self._gold[label]:
                 own = _precision_recall_f1(self._hits[label], self._found[label], self._gold[label])
@@ -52,8 +58,9 @@ def _precision_recall_f1(hits: int, found: int, gold: int) -> dict[str, float]:
     return {"precision": hits / max(found, 1), "recall": hits / max(gold, 1), "f1": 2 * hits / max(found + gold, 1)}
 
 
-def macro_f1(label_scores: dict[str, float]) -> float:
-    return float(np.mean([score for name, score in label_scores.items() if name.startswith("f1/")] or [0]))
+def macro_f1(label_scores: Mapping[str, Any], labels: Sequence[str]) -> float:
+    """A label that the model lacks is an error in other labels' scores, and is not a further term of the mean."""
+    return float(np.mean([label_scores[f"f1/{label}"] for label in labels if f"f1/{label}" in label_scores] or [0]))
 
 
 def matthews(confusion: Confusion) -> float:

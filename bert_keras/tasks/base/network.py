@@ -22,10 +22,11 @@ from bert_keras.tasks.base.entities.task import EntityTask
 from bert_keras.tasks.base.task import Task, Tensors
 from bert_keras.tasks.classification import Classification
 from bert_keras.tasks.embedding import cached_gradients
-from bert_keras.tasks.embedding.task import Embedding, compares_instances
+from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.text import packing
+from bert_keras.training import static_shapes
 from bert_keras.training.losses import Compared
-from bert_keras.training.step import ModelWithLoss, total_loss
+from bert_keras.training.step import Gradients, ModelWithLoss
 
 
 @keras.saving.register_keras_serializable("bert_keras")
@@ -46,7 +47,10 @@ class TaskNetwork(ModelWithLoss):
             )
         with basic_layers.dtype_policy(options.get("dtype") or encoder.dtype_policy):
             super().__init__(
-                dict.fromkeys(task.measures, "weight"), {"logits": "loss"} if "loss" in task.measures else {}, **options
+                weight_keys=dict.fromkeys(task.measures, "weight"),
+                loss_names=[name for name in task.measures if name.endswith("loss")],
+                loss_of_output={"logits": "loss"} if "loss" in task.measures else {},
+                **options,
             )
             self.encoder, self.task = encoder, task
             self.vocabulary: Vocabulary | None = None  # A pipeline sets it, so that a .keras file is a whole model.
@@ -138,26 +142,32 @@ class TaskNetwork(ModelWithLoss):
             features |= {name: features[name][:, :length] for name in packing.ENCODER_INPUTS}
         if "vectors" in inputs:
             outputs = {"embedding": inputs["vectors"]}
-        elif compares_instances(self.task) and not self.jit_compile:  # A short query has a long document.
+        elif self.task.compares_instances and not self.jit_compile:  # A short query has a long document.
             outputs = by_length.in_two_parts(lambda part: self(part, training=training), network_inputs(features))
         else:
             outputs = self(network_inputs(features), training=training)
         measures = self.task.loss(outputs, features, targets)
-        return self.users.apply(
+        return self.user_losses.apply(
             measures, lambda: {"logits": self._compare(outputs, features, targets)}, targets, training
         )
 
-    def _accumulate(self, inputs: Tensors, targets: Tensors, totals: Tensors) -> tuple[list[Any], Tensors]:
-        if not compares_instances(self.task):
-            return super()._accumulate(inputs, targets, totals)
+    def train_step(self, batch: tuple[Tensors, ...]) -> Tensors:
+        if self.accumulation_steps == 1 or not self.task.compares_instances:
+            return super().train_step(batch)
+        inputs, targets, batch_mean = self.unpack(batch)
 
-        def loss_of(vectors: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
-            shares = self._shares(inputs | {"vectors": vectors}, targets, totals, training=True)
-            return self.optimizer.scale_loss(total_loss(shares)), shares
+        def differentiate(inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
+            def loss_of(vectors: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
+                rows = static_shapes.without_room(inputs) | {"vectors": vectors}
+                means = batch_mean(self.measure(rows, targets, training=True), targets)
+                return self.optimizer.scale_loss(self.total_loss(means)), means
 
-        return cached_gradients.of_loss(
-            self, network_inputs(packing.as_features(inputs)), self.accumulation_steps, loss_of
-        )
+            rows = network_inputs(packing.as_features(inputs))
+            return cached_gradients.of_loss(self, rows, self.accumulation_steps, loss_of)
+
+        gradients, means = self.compiled_if_asked(differentiate)(inputs, targets)
+        self.update(gradients)
+        return self.report(means, batch_mean)
 
     def targets_from(self, labels: Any, inputs: Tensors) -> Tensors:
         if labels is None:
@@ -242,7 +252,7 @@ class NetworkTrainer(ModelWithLoss):
     """Trains a task's network with another loss than the task's, as distillation does."""
 
     def __init__(self, network: TaskNetwork, measures: tuple[str, ...]) -> None:
-        super().__init__(dict.fromkeys(measures, "weight"), dtype=network.dtype_policy)
+        super().__init__(dict.fromkeys(measures, "weight"), ["loss"], dtype=network.dtype_policy)
         self.network, self.built = network, True
 
     def save(self, *arguments: Any, **keywords: Any) -> None:

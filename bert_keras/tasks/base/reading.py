@@ -9,7 +9,7 @@ from bert_keras.data.examples import Example, on_disk
 from bert_keras.data.source import Report
 from bert_keras.errors import InputError
 from bert_keras.settings.options import Data, ReadOptions
-from bert_keras.system.reporting import log
+from bert_keras.system.reporting import log, with_count
 from bert_keras.tasks.base.labels import labels_of
 from bert_keras.tasks.base.task import Task
 
@@ -22,7 +22,7 @@ def stream_examples(
     for example in examples if labelled is False else task.schema.settle_conventions(examples, options, report):
         has_labels = task.schema.has_labels(example) if labelled is None else labelled
         if has_labels and example.get(task.columns[0].field) == "":
-            report.notes["labelled examples have an empty text"] += 1
+            report.notes["labelled <example has|examples have> an empty text"] += 1
         yield task.schema.prepare(example, has_labels, report.notes)
     warn_of(report.notes)
 
@@ -40,4 +40,4 @@ def read_labelled(
 
 def warn_of(notes: Counter[str]) -> None:
     for note, count in (+notes).items():
-        log.warning("%s %s.", f"{count:,}", note)
+        log.warning("%s.", with_count(count, note))

@@ -59,7 +59,7 @@ def from_inference(examples: Iterable[Example], report: Report) -> Iterator[Exam
         own[label.strip().lower()].append((example["text_pair"], example.where))
     for premise, own in by_premise.items():
         for _ in own[NEUTRAL] + ([] if own[ENTAILMENT] else own[CONTRADICTION]):
-            report.skip("pairs are neutral, or contradict a premise that entails nothing, and were skipped")
+            report.skip("<pair was|pairs were> skipped as neutral, or as contradicting a premise that entails nothing")
         negatives = [hypothesis for hypothesis, _ in own[CONTRADICTION]]
         for hypothesis, where in own[ENTAILMENT]:
             yield with_negatives({"text": premise, "text_pair": hypothesis}, negatives, where)

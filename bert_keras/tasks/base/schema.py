@@ -62,6 +62,11 @@ class Schema(Generic[OwnTask]):
         fields = [column.field for column in self.columns if column.kind in ("text", "texts") or not column.is_target]
         return {field: example[field] for field in fields if field in example}
 
+    def whole_text(self, example: Mapping[str, Any]) -> str:
+        """Returns all that the model reads of an example as one string, by which near-copies are found."""
+        texts = self.texts_in(example).values()
+        return "\n".join(" ".join(map(str, text)) if isinstance(text, list | tuple) else str(text) for text in texts)
+
     def show(self, example: Example) -> dict[str, Any]:
         """A prepared example, as `inspect` prints it."""
         return dict(example)

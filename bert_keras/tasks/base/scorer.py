@@ -53,6 +53,10 @@ class Scorer(abc.ABC, Generic[OwnTask]):
         """What can be scored on the examples without reading their texts."""
         return Baseline("an empty answer", 0.0)
 
+    def is_above_chance(self) -> bool:
+        """Whether the predictions clearly follow the texts, by a finer sign than the main score and its baseline."""
+        return False
+
     def predictions(self, predict: Predict) -> Iterator[tuple[Example, Prediction]]:
         return predictions_of(predict, self.examples)
 

@@ -11,7 +11,7 @@ import numpy as np
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
 from bert_keras.errors import listing
-from bert_keras.system.reporting import log
+from bert_keras.system.reporting import counted, log, with_count
 from bert_keras.tasks.base import labels as label_names
 from bert_keras.tasks.base.task import Task
 
@@ -19,9 +19,7 @@ SAMPLE_SIZE = 5
 _RARE = 2  # A label with no more examples than this is hardly learned.
 
 
-def summarize(
-    task: Task, examples: Sequence[Example], report: Report, held_out: Sequence[Example] = ()
-) -> dict[str, Any]:
+def summarize(task: Task, examples: Sequence[Example], report: Report) -> dict[str, Any]:
     """It also logs the `warnings`."""
     counts: Counter[str] = Counter()
     inputs, targets = array.array("q"), array.array("q")  # Hashes, which take 16 bytes for each row.
@@ -50,10 +48,6 @@ def summarize(
     if conflicts := np.unique(distinct[1:][distinct[1:] == distinct[:-1]]).tolist():
         places = [examples[int(index)].where for index in np.flatnonzero(np.equal(inputs, conflicts[0]))[:3]]
         warnings.append(f"{len(conflicts):,} texts occur with different labels, as at {' and at '.join(places)}.")
-    if shared := int(np.isin([_hash_of_inputs(task, example) for example in held_out], distinct).sum()):
-        warnings.append(
-            f"{shared:,} of the {len(held_out):,} eval texts are also trained on, which flatters the score."
-        )
     for warning in warnings:
         log.warning("%s", warning)
     return {
@@ -62,7 +56,7 @@ def summarize(
         "labels": dict(counts.most_common()),
         "skipped": report.skipped,
         "unused_columns": report.unused,
-        "warnings": [*(f"{count:,} {note}." for note, count in (+report.notes).items()), *warnings],
+        "warnings": [*(f"{with_count(count, note)}." for note, count in (+report.notes).items()), *warnings],
         "sample": [task.schema.show(example) for example in examples[:SAMPLE_SIZE]],
     }
 
@@ -72,7 +66,9 @@ def log_summary(summary: dict[str, Any]) -> None:
     shown = [*labels[:20], "..."] if len(labels) > 20 else labels
     by_label = f" By label: {', '.join(shown)}." if labels else ""
     first = json.dumps(summary["sample"][0], ensure_ascii=False, default=str)
-    log.info("Read %s examples, in the format %s.%s", f"{summary['examples']:,}", summary["format"], by_label)
+    log.info(
+        "Read %s, in the format %s.%s", counted(summary["examples"], "example", "examples"), summary["format"], by_label
+    )
     log.info("The first example is %s", first if len(first) < 500 else f"{first[:300]} ... {first[-200:]}")
 
 

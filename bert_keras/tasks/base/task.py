@@ -86,8 +86,11 @@ class Task(abc.ABC):
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
     main_metric: ClassVar[str]  # Higher is better. It picks the best epoch.
-    measures: ClassVar[tuple[str, ...]] = ("loss",)  # The keys of what `loss` returns.
+    measures: ClassVar[tuple[str, ...]] = (
+        "loss",
+    )  # The keys of what `loss` returns. Those that end in "loss" are summed.
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
+    head_learns_faster: ClassVar[bool] = True  # Whether a new head gets a higher learning rate than the encoder.
     schema_class: ClassVar[type[Schema]] = Schema
     head_description: ClassVar[HeadDescription] = HeadDescription()
 
@@ -152,6 +155,11 @@ class Task(abc.ABC):
         """Finished answers as numbers, each [batch, ...]."""
 
     # Training
+
+    @property
+    def compares_instances(self) -> bool:
+        """Whether the loss sets each instance against the rest of its batch, in which no text may then occur twice."""
+        return False
 
     def targets(self, example: Example) -> dict[str, Any]:
         """An example's targets, for tasks that keep `training_units` as it is. "weight" defaults to 1."""

@@ -28,7 +28,7 @@ from bert_keras.tasks.base.roles import Role, setting
 from bert_keras.tasks.base.schema import Forms, Schema
 from bert_keras.tasks.base.scorer import Scorer
 from bert_keras.tasks.base.sequence import SequenceTask
-from bert_keras.tasks.base.task import Arrays, Featurize, Instances, Task, Tensors, rows_of, unit_inputs
+from bert_keras.tasks.base.task import Arrays, Featurize, Instances, Tensors, rows_of, unit_inputs
 from bert_keras.tasks.embedding.distillation import EmbeddingDistiller
 from bert_keras.tasks.embedding.scorers import RetrievalScorer, SimilarityScorer, are_positive_pairs
 from bert_keras.text import packing, unicode
@@ -131,7 +131,6 @@ class Embedding(SequenceTask, TakesKerasTargets, Distills):
 
     @property
     def compares_instances(self) -> bool:
-        """Whether the loss sets each instance against the rest of its batch, in which no text may then occur twice."""
         return self.learns_from != "scores"
 
     def head(self, config: BertConfig) -> keras.Layer:
@@ -162,7 +161,9 @@ class Embedding(SequenceTask, TakesKerasTargets, Distills):
     def _texts_of(self, example: Example, notes: Counter[str]) -> list[str]:
         """The query, its positive and its negatives. An empty text stands in for each negative that it lacks."""
         negatives, wanted = retrieval_rows.negatives_of(example), self._texts_each - 2
-        notes[f"negatives are not used, since a pair is given {_MOST_NEGATIVES} at most"] += len(negatives[wanted:])
+        notes[f"<negative is|negatives are> not used, since a pair is given {_MOST_NEGATIVES} at most"] += len(
+            negatives[wanted:]
+        )
         return [example["text"], example["text_pair"], *(negatives + [""] * wanted)[:wanted]]
 
     @property
@@ -224,7 +225,3 @@ class Embedding(SequenceTask, TakesKerasTargets, Distills):
 
     def scorer(self, examples: Sequence[Example]) -> Scorer:
         return RetrievalScorer(self, examples) if are_positive_pairs(examples) else SimilarityScorer(self, examples)
-
-
-def compares_instances(task: Task) -> bool:
-    return isinstance(task, Embedding) and task.compares_instances

@@ -182,7 +182,7 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
         first = [] if self.first_token_id is None else [self.first_token_id]
         for row, ids in enumerate(targets["as_target"]):
             whole = np.array([*first, *ids[ids >= 0]], np.int32)
-            notes[f"targets were cut, to the {self.new_tokens} tokens of max_new_tokens"] += (
+            notes[f"<target was|targets were> cut, to the {self.new_tokens} tokens of max_new_tokens"] += (
                 len(whole) > self.new_tokens
             )
             labels = whole[: self.new_tokens]

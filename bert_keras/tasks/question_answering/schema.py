@@ -50,7 +50,9 @@ def _locate(text: str, stated: Any, context: str, notes: Counter[str]) -> tuple[
         return text, int(start)
     found = [match.start() for match in re.finditer(re.escape(text.strip()), context)]
     if not found:
-        notes["answers do not occur in their context"] += 1
+        notes["<answer does not occur in its|answers do not occur in their> context"] += 1
     elif start is not None:
-        notes["answers were not at their answer_start, and were moved to their nearest occurrence"] += 1
+        notes[
+            "<answer was not at its|answers were not at their> answer_start, and moved to the nearest occurrence"
+        ] += 1
     return text.strip(), min(found, key=lambda at: abs(at - (start or 0)), default=-1)

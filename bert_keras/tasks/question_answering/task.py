@@ -21,14 +21,14 @@ from bert_keras.tasks.base.abilities import Calibrates, Distills, HasThresholds,
 from bert_keras.tasks.base.features import tokens_of, window_cap, window_of
 from bert_keras.tasks.base.head_description import HeadDescription
 from bert_keras.tasks.base.scorer import Scorer
-from bert_keras.tasks.base.task import Featurize, Instances, Predict, Tensors, rows_of, unit_inputs
+from bert_keras.tasks.base.task import Featurize, Instances, Tensors, rows_of, unit_inputs
 from bert_keras.tasks.question_answering import scoring
 from bert_keras.tasks.question_answering.distillation import IMPOSSIBLE, AnswerDistiller
 from bert_keras.tasks.question_answering.schema import AnswerSchema
 from bert_keras.text import flat, packing
 from bert_keras.text.unicode import Text
 from bert_keras.training.losses import Compared, cross_entropy
-from bert_keras_runtime.outputs import Outputs, Span
+from bert_keras_runtime.outputs import Outputs, Prediction, Span
 
 if TYPE_CHECKING:
     from bert_keras.text.tokenizer import Tokenizer
@@ -57,7 +57,7 @@ class QuestionAnswering(TakesKerasTargets, Calibrates, HasThresholds, Distills):
     schema_class = AnswerSchema
     head_description = HeadDescription(name="span", architecture="ForQuestionAnswering")
     distiller = AnswerDistiller
-    tunes_every_epoch = True
+    threshold_setting = "no_answer_threshold"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,7 +100,7 @@ class QuestionAnswering(TakesKerasTargets, Calibrates, HasThresholds, Distills):
             first = np.searchsorted(features["token_ends"][tokens], start, "right")
             last = np.searchsorted(features["token_starts"][tokens], start + len(text)) - 1
             if text and (start < 0 or last < first):
-                notes["questions were skipped, since no answer of theirs is in the context that is read"] += 1
+                notes["<question was|questions were> skipped, since no answer is in the context that is read"] += 1
                 continue
             for row in rows_of(features, index):
                 window = window_of(features, row)
@@ -198,14 +198,21 @@ class QuestionAnswering(TakesKerasTargets, Calibrates, HasThresholds, Distills):
     def scorer(self, examples: Sequence[Example]) -> Scorer:
         return scoring.AnswerScorer(self, examples)
 
-    def with_best_thresholds(self, examples: Sequence[Example], predict: Predict) -> Self:
+    def with_best_thresholds(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Self:
         if self.no_answer_threshold is None:
             return self
         gains: dict[float, float] = defaultdict(float)  # By margin: the F1 that answering gains over abstaining.
-        for example, prediction in zip(examples, predict(examples), strict=True):
+        for example, prediction in zip(examples, predictions, strict=True):
             for best in prediction["candidates"][:1]:
                 gains[prediction["no_answer_margin"]] += scoring.f1(example, best["answer"]) - scoring.f1(example, "")
         margins = sorted(gains) or [0.0]
         answered = int(np.argmax(np.cumsum([0, *(gains[margin] for margin in margins)])))
         edges = [margins[0] - 1, *margins, margins[-1] + 1]
         return dataclasses.replace(self, no_answer_threshold=(edges[answered] + edges[answered + 1]) / 2)
+
+    def under_thresholds(self, prediction: Prediction) -> Prediction:
+        if self.no_answer_threshold is None or not prediction["candidates"]:
+            return prediction
+        if prediction["no_answer_margin"] <= self.no_answer_threshold:
+            return prediction | prediction["candidates"][0]
+        return prediction | {"answer": "", "start": 0, "end": 0}

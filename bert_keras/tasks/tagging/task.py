@@ -153,11 +153,11 @@ class Tagging(EntityTask, TakesKerasTargets, Distills):
             low, high = max(np.searchsorted(ends, start, "right"), free), np.searchsorted(starts, end)
             if low < high:
                 word_tags[low:high], free = self.scheme.spell(label, high - low), high
-                notes["entities began or ended inside a word, and were widened to whole words"] += bool(
+                notes["<entity|entities> began or ended inside a word, and <was|were> widened to whole words"] += bool(
                     starts[low] < start or ends[high - 1] > end
                 )
             else:
-                notes["entities cover no word of their own that is read, and were skipped"] += 1
+                notes["<entity covers|entities cover> no free word that is read, and <was|were> skipped"] += 1
         tags = np.full(features["token_counts"][index], -1)
         tags[ranks] = word_tags
         return tags

@@ -65,12 +65,12 @@ def _locate(example: Example, start: int, end: int, mention: str, notes: Counter
     if text[start:end].split() == mention.split():
         return start, end
     if text[start : end + 1] == mention:
-        notes["entities have an inclusive end, as their own text shows, and were read so"] += 1
+        notes["<entity has|entities have> an inclusive end, as the text shows, and <was|were> read so"] += 1
         return start, end + 1
     for encoding, size in (("utf-16-le", 2), ("utf-8", 1)):
         before = len(text.encode(encoding, "replace")[: size * max(start, 0)].decode(encoding, "ignore"))
         if text.startswith(mention, before) and size * (end - start) == len(mention.encode(encoding, "replace")):
-            notes[f"entities count their offsets in {encoding}, as their own text shows, and were read so"] += 1
+            notes[f"<entity counts its|entities count their> offsets in {encoding}, and <was|were> read so"] += 1
             return before, before + len(mention)
     raise InputError(
         f"{example.where}: the entity {quote(mention)} is said to lie at {start} to {end}, where the text has "
@@ -83,7 +83,7 @@ def outermost(entities: list[Entity], notes: Counter[str]) -> list[Entity]:
     kept: list[Entity] = []
     for entity in sorted(entities, key=lambda entity: (entity.start, -entity.end)):
         if kept and entity.start < kept[-1].end:
-            notes["entities lie inside or across others, and are not used: the task spans can learn them"] += 1
+            notes["<entity lies|entities lie> inside or across others, and <is|are> not used: try the task spans"] += 1
         else:
             kept.append(entity)
     return kept

@@ -36,9 +36,9 @@ def are_inclusive(examples: Sequence[Example], options: ReadOptions, report: Rep
                 first_of[sign] = f"{example.where}: the entity from {start} to {end} may be {' or '.join(ways)}"
 
     if signs["inclusive"] > _CLEAR_MAJORITY * signs["exclusive"]:
-        report.notes["entities show that the ends in this data are inclusive, and all were read so"] = signs[
-            "inclusive"
-        ]
+        report.notes["<entity shows|entities show> that the ends in this data are inclusive, and all were read so"] = (
+            signs["inclusive"]
+        )
         return True
     most_stop_short = signs["short"] + signs["inclusive"] > signs.total() / 2
     is_undecided = signs["none"] and signs["exclusive"] <= _CLEAR_MAJORITY * signs["inclusive"]
