@@ -40,6 +40,10 @@ class ModelHandler(_inference.ModelHandler):
     def load_model(self) -> Predictor:
         return loading.load(self._model, **self._options)
 
+    def update_model_path(self, model_path: str | None = None) -> None:
+        """Beam calls this when a side input names another model, and then loads that."""
+        self._model = model_path or self._model
+
     def run_inference(
         self, batch: Sequence[str | Mapping[str, Any]], model: Predictor, inference_args: dict[str, Any] | None = None
     ) -> Iterable[Any]:

@@ -1,6 +1,6 @@
 """Brings what earlier releases stored up to today's forms. The runtime has its own, for the interface of an export."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -84,3 +84,11 @@ def checkpoint_variables(stored: Sequence[Item], paths: Sequence[str]) -> list[I
     if not means or len(stored) != len(paths) + len(means):
         return list(stored)
     return [*stored[: means[0]], *stored[means[0] + len(means) :]]
+
+
+def incoming_folder(objects: Collection[str], todays: str) -> str:
+    """Returns where an interrupted upload has its objects.
+
+    Under the old name, only its mark shows that they are ours.
+    """
+    return ".incoming/" if ".incoming/.ready" in objects else todays

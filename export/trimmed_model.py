@@ -14,7 +14,7 @@ import tensorflow as tf
 from bert_keras.data import columns, corpus, examples
 from bert_keras.data.text_files import TextFile
 from bert_keras.errors import InputError
-from bert_keras.export import agreement, own_copy, probes
+from bert_keras.export import agreement, distance, own_copy, probes
 from bert_keras.export.agreement import Examples
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.inference.predictor import Predictor
@@ -123,13 +123,13 @@ def _trimmed(pipeline: Pipeline, used: set[int]) -> Pipeline:
 
 
 def _report(whole: Pipeline, trimmed: Pipeline, inputs: Sequence[dict[str, Any]], what: str) -> None:
-    expected, actual = (agreement.answers(one.interface, one.answer, inputs) for one in (whole, trimmed))
-    ignored = whole.interface.outputs.runners_up
-    comparisons = [agreement.compare([ours], [theirs], ignored) for ours, theirs in zip(expected, actual, strict=True)]
-    agreeing, errors = np.transpose(comparisons)
-    overall = f"{agreeing.mean():.1%} of the answers agree with the whole vocabulary's"
+    expected, actual = (agreement.predictions(one, one.answer, inputs) for one in (whole, trimmed))
+    distances = np.nan_to_num(distance.between(expected, actual).of_each)
+    overall = (
+        f"{np.mean(distances <= agreement.TOLERANCES['int8']):.1%} of the answers agree with the whole vocabulary's"
+    )
     if "embedding" in expected[0]:
         ours, theirs = (np.array([row["embedding"] for row in rows]) for rows in (expected, actual))
         cosines = (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
         overall = f"the vectors have a mean cosine of {np.nanmean(cosines):.4f} with the whole vocabulary's"
-    log.info("On %d %s, %s, and %.1f%% are unchanged.", len(inputs), what, overall, 100 * np.mean(errors < 1e-4))
+    log.info("On %d %s, %s, and %.1f%% are unchanged.", len(inputs), what, overall, 100 * np.mean(distances < 1e-3))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from bert_keras.checkpoints import known_fields
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, quote
 from bert_keras.system import storage
@@ -15,15 +16,28 @@ _NEUTRAL = dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "n
 _NEUTRAL |= dict.fromkeys(("encoder_no_repeat_ngram_size", "diversity_penalty", "penalty_alpha"), 0)
 _NEUTRAL |= dict.fromkeys(("bad_words_ids", "force_words_ids", "suppress_tokens", "begin_suppress_tokens"), 0)
 _NEUTRAL |= dict.fromkeys(("sequence_bias", "stop_strings", "exponential_decay_length_penalty"), 0)
+_NEUTRAL |= dict.fromkeys(("renormalize_logits", "token_healing", "watermarking_config", "dola_layers"), 0)
+_NEUTRAL |= dict.fromkeys(("constraints", "forced_decoder_ids", "assistant_ensemble_weight"), 0)
 _NEUTRAL_IN_SAMPLING = {
     "temperature": 1,
     "typical_p": 1,
     "num_beams": 1,
     "min_p": 0,
+    "top_h": 0,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
 }
 _NEUTRAL_WITH_A_PROMPT = {"no_repeat_ngram_size": 0, "min_length": 0}  # They would count the prompt's tokens too.
+_OBEYED = ("do_sample", "top_k", "top_p", "early_stopping", "max_length", "min_length", "eos_token_id")
+_OBEYED_BY_A_DECODER = ("forced_bos_token_id", "forced_eos_token_id", "decoder_start_token_id")
+FIELDS = {
+    *_SAME_NAMES,
+    *_OBEYED,
+    *_OBEYED_BY_A_DECODER,
+    *_NEUTRAL,
+    *_NEUTRAL_IN_SAMPLING,
+    *known_fields.IN_GENERATION_CONFIG,
+}
 
 
 def read(folder: Path, older: dict[str, Any], config: BertConfig) -> dict[str, Any]:
@@ -31,6 +45,8 @@ def read(folder: Path, older: dict[str, Any], config: BertConfig) -> dict[str, A
     path = folder / (NAME if (folder / NAME).exists() else "config.json")
     stored = storage.read_json(path) if path.name == NAME else older
     stored = {name: value for name, value in stored.items() if value is not None}
+    if path.name == NAME:
+        known_fields.check(stored, FIELDS, path)
     neutral = _NEUTRAL | (_NEUTRAL_IN_SAMPLING if stored.get("do_sample") else {})
     neutral |= {} if config.family.has_decoder else _NEUTRAL_WITH_A_PROMPT
     for name in (name for name, value in neutral.items() if stored.get(name) and stored[name] != value):
@@ -57,13 +73,22 @@ def _of_decoder(stored: Mapping[str, Any], config: BertConfig) -> dict[str, Any]
     return settings | {"min_new_tokens": max(stored.get("min_length", 0) - 1, 0)}
 
 
+def most_new_tokens(max_new_tokens: int | None, max_length: int) -> int:
+    """By default, an output may be a quarter as long as the row, up to 64 tokens."""
+    return max_new_tokens or min(max_length // 4, 64)
+
+
 def write(folder: Path, settings: Mapping[str, Any], config: BertConfig, end_id: int) -> None:
     stored = {name: settings.get(name) for name in (*_SAME_NAMES, "top_k", "top_p")}
     stored |= {
         "eos_token_id": settings.get("end_token_ids") or end_id,
         "forced_bos_token_id": settings.get("first_token_id"),
     }
+    # Where we say nothing, transformers would stop after 20 tokens, and sample from only the best 50.
+    stored["max_new_tokens"] = most_new_tokens(settings["max_new_tokens"], settings["max_length"])
     stored["do_sample"] = bool(stored["top_k"] or stored["top_p"])
+    if stored["do_sample"]:
+        stored["top_k"] = stored["top_k"] or 0
     if config.family.has_decoder:
         stored["decoder_start_token_id"] = config.decoder_start_token_id
         stored["forced_eos_token_id"] = end_id if settings.get("forces_end") else None

@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -67,17 +68,24 @@ def _read_weights(folder: Path) -> Weights:
     raise InputError(f"{folder} has a config.json but no weights. Copy in one of {listing(WEIGHT_FILES)}.")
 
 
+def _read_config_file(folder: Path) -> dict[str, Any]:
+    with interpreting(folder):
+        return (
+            storage.read_json(folder / "config.json") | sentence_transformers.read_own_config(folder)["config_kwargs"]
+        )
+
+
 def recognizes(folder: Path) -> bool:
     return (folder / "config.json").exists()
 
 
 def read(folder: Path, source: str) -> Checkpoint:
-    stored = storage.read_json(folder / "config.json")
+    stored = _read_config_file(folder)
     with interpreting(folder / "config.json"):
         config = huggingface_config.read_config(stored, source)
         family, head = config.family, huggingface_config.read_head(stored, config)
         redundant = re.compile(rf"({family.unused_weights}|^{re.escape(family.output_table)}\.(weight|bias))$")
-        theirs = family.read_weights(_read_weights(folder))
+        theirs = family.read_weights(_read_weights(folder), stored)
         prefix = family.weight_prefix if any(name.startswith(family.weight_prefix) for name in theirs) else ""
         config = _untied_if_different(config, theirs, prefix)
         # A config need not name its class, so one whose own layers are all there is taken too.
@@ -94,6 +102,10 @@ def read(folder: Path, source: str) -> Checkpoint:
         head = sentence_transformers.describe(dataclasses.replace(head, labels=labels), folder, stored, config)
         if head.architecture in _GENERATING:
             head = dataclasses.replace(head, options=generation_config.read(folder, stored, config))
+        elif family.has_decoder:  # Its class does not say that it generates, though a user may ask it to.
+            head = dataclasses.replace(
+                head, read_generation_settings=lambda: generation_config.read(folder, stored, config)
+            )
     names.report_unused(source, [name for name in theirs if not redundant.search(name)], table)
     return Checkpoint(
         source,
@@ -108,7 +120,7 @@ def read(folder: Path, source: str) -> Checkpoint:
 
 def check_without_weights(folder: Path, source: str) -> None:
     """Refuses what `read` would refuse for its small files, so that nobody waits for weights that cannot be used."""
-    stored = storage.read_json(folder / "config.json")
+    stored = _read_config_file(folder)
     with interpreting(folder / "config.json"):
         config = huggingface_config.read_config(stored, source)
         head = huggingface_config.read_head(stored, config)

@@ -1,11 +1,13 @@
 """Hugging Face's config.json, to ours and back."""
 
+import dataclasses
 from typing import Any
 
+from bert_keras.checkpoints import generation_config, known_fields
 from bert_keras.checkpoints.record import Checkpoint, Head
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, listing, quote
-from bert_keras.families import FAMILIES
+from bert_keras.families import FAMILIES, Bert
 
 _TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 _ACTIVATIONS = ("hidden_act", "pooler_act")
@@ -21,10 +23,18 @@ def read_config(stored: dict[str, Any], source: str) -> BertConfig:
             f"{source}: config.json has {key} = {quote(value)}, an architecture that is not supported. "
             f"Choose a standard model of the types {listing(FAMILIES)}."
         )
+    known_fields.check(stored, fields_of(family), f"{source}: config.json")
     fields = family.read_config(stored) | {"model_type": model_type}
     return BertConfig.from_dict(
         fields | {name: "gelu_tanh" for name in _ACTIVATIONS if fields.get(name) in _TANH_GELUS}
     )
+
+
+def fields_of(family: Bert) -> set[str]:
+    """Returns the fields of config.json that the family obeys, refuses, or knows to change nothing."""
+    ours = {field.name for field in dataclasses.fields(BertConfig)}
+    of_family = {*family.config_names, *family.required, *family.other_fields}
+    return ours | of_family | known_fields.IN_CONFIG | generation_config.FIELDS
 
 
 def read_head(stored: dict[str, Any], config: BertConfig) -> Head:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bert_keras.checkpoints import tokenizer_json
+from bert_keras.checkpoints import known_fields, sentence_transformers, tokenizer_json
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals, read_lines, write_lines
 from bert_keras.config import BertConfig
 from bert_keras.errors import InputError, interpreting, quote, reading
@@ -23,6 +23,8 @@ _LIKE_BERTS = ("DistilBert", "Electra", "MobileBert", "ConvBert", "SqueezeBert",
 # The options that change the tokens and that we lack, with the one value that is supported.
 _REQUIRED = {"do_basic_tokenize": True, "never_split": [], "truncation_side": "right", "remove_space": True}
 _REQUIRED |= {"sp_model_kwargs": {}, "add_bos_token": False, "add_eos_token": False, "auto_map": None}
+_OBEYED = ("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "keep_accents")
+FIELDS = {*_OBEYED, *_REQUIRED, *_SPECIAL_KEYS.values(), "added_tokens_decoder", *known_fields.IN_TOKENIZER_CONFIG}
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:
@@ -31,11 +33,19 @@ def read_vocabulary(folder: Path) -> Vocabulary:
 
     with interpreting(f"The tokenizer in {folder}"):
         options = optional("special_tokens_map.json") | optional("tokenizer_config.json")
+        of_embedder = sentence_transformers.read_own_config(folder)
+        options |= of_embedder["processor_kwargs"]
         combined, config = optional("tokenizer.json"), optional("config.json")
         class_name = (options.get("tokenizer_class") or config.get("tokenizer_class") or "").removesuffix("Fast")
+        if (class_name or config.get("model_type")) in ("RoFormerTokenizer", "roformer"):
+            raise InputError(
+                f"{folder}: RoFormerTokenizer splits a text with a segmenter, which an export could not hold, and "
+                "gives "
+                "other tokens than BERT's for kana, Cyrillic and signs. To train with BERT's, copy the folder and set "
+                'tokenizer_class in tokenizer_config.json to "BertTokenizer".'
+            )
         family = _family_of(folder, class_name, combined.get("model") or {}, config.get("model_type"))
         tokens, fields = _read_model(folder, family, combined)
-        family.check_tokens(tokens, folder)
         fields |= _special_tokens(family, options)
 
         declared = {index: {"content": token} for token, index in optional("added_tokens.json").items()}
@@ -47,13 +57,14 @@ def read_vocabulary(folder: Path) -> Vocabulary:
         fields["added"] = tuple(entry["content"] for entry in added)
 
         required = _REQUIRED | family.required_of_tokenizer
+        known_fields.check(options, {*FIELDS, *required}, f"The tokenizer in {folder}")
         unsupported = {name: options[name] for name, only in required.items() if options.get(name) not in (only, None)}
         flags = ("single_word", *(("lstrip", "rstrip") if family.algorithm == "byte_bpe" else ()))
         unsupported |= {
             f"{flag}, for {entry['content']},": True for entry in added for flag in flags if entry.get(flag)
         }
         fields |= _text_rules(family, tokens, options, combined, unsupported)
-        if optional("sentence_bert_config.json").get("do_lower_case") and not fields.get("lowercase"):
+        if of_embedder.get("do_lower_case") and not fields.get("lowercase"):
             fields |= {"lowercase": True, "strip_accents": bool(fields.get("strip_accents"))}
             unsupported |= {} if family.algorithm == "wordpiece" else {"do_lower_case": True}
         vocabulary = Vocabulary(tokens=tuple(tokens), **fields)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_keras.checkpoints import names, tensor_files
+from bert_keras.checkpoints import known_fields, names, tensor_files
 from bert_keras.checkpoints.record import Checkpoint, Head, Weights, part_of
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
@@ -40,6 +40,11 @@ _FIELDS = {
     "max_sequence_length": "max_position_embeddings",
     "num_segments": "type_vocab_size",
 }
+_OF_ANY_LAYER = {"name", "trainable", "dtype"}
+BACKBONE_FIELDS = {*_FIELDS, *_OF_ANY_LAYER}
+_STANDARD_TOKENIZER = {"split": True, "suffix_indicator": "##", "oov_token": "[UNK]"}  # No other values are supported.
+TOKENIZER_FIELDS = {*_OF_ANY_LAYER, *_STANDARD_TOKENIZER, "lowercase", "strip_accents", "split_on_cjk", "vocabulary"}
+TOKENIZER_FIELDS |= {"sequence_length", "special_tokens", "special_tokens_in_strings", "config_file", "config_name"}
 # A backbone's layers have no stable public names, so they are matched in the order of `layer.weights`.
 _BLOCK_LAYERS = (
     *("attention/query", "attention/key", "attention/value", "attention/merge", "attention_norm"),
@@ -77,6 +82,7 @@ def _variables(backbone: Any) -> dict[str, Any]:
 
 
 def _record(stored: dict[str, Any], arrays: Weights) -> tuple[BertConfig, Weights]:
+    known_fields.check(stored, BACKBONE_FIELDS, "The BertBackbone")
     fields = {ours: stored[theirs] for theirs, ours in _FIELDS.items()}
     config = BertConfig(**fields, hidden_act="gelu_tanh", attention_probs_dropout_prob=stored["dropout"])
 
@@ -137,8 +143,16 @@ def recognizes(folder: Path) -> bool:
 
 def read_vocabulary(folder: Path) -> Vocabulary:
     with interpreting(folder / "tokenizer.json"):
-        lowercase = storage.read_json(folder / "tokenizer.json")["config"].get("lowercase")
-    return Vocabulary.from_file(folder / "assets/tokenizer/vocabulary.txt", lowercase)
+        stored = storage.read_json(folder / "tokenizer.json")["config"]
+    changed = {name: value for name, value in stored.items() if _STANDARD_TOKENIZER.get(name, object()) != value}
+    known_fields.check(changed, TOKENIZER_FIELDS - _STANDARD_TOKENIZER.keys(), folder / "tokenizer.json")
+    vocabulary = Vocabulary.from_file(folder / "assets/tokenizer/vocabulary.txt", stored.get("lowercase"))
+    strips = bool(stored.get("strip_accents"))  # KerasHub keeps accents by default, even when it lower-cases.
+    return dataclasses.replace(
+        vocabulary,
+        strip_accents=None if strips == vocabulary.lowercase else strips,
+        split_ideographs=stored.get("split_on_cjk", True),
+    )
 
 
 def read(folder: Path, source: str) -> Checkpoint:

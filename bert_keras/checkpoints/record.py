@@ -30,6 +30,7 @@ class Head:
     labels: tuple[str, ...] = ()
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # What sentence-transformers adds.
     layer_of_setting: dict[str, str] = dataclasses.field(default_factory=dict)  # The layer that a setting needs.
+    read_generation_settings: Callable[[], dict[str, Any]] = dataclasses.field(default=dict, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -107,6 +107,17 @@ def match(columns: Sequence[Column], keys: Sequence[Any], chosen: Mapping[str, A
     return positions
 
 
+def text_beside_query(keys: Sequence[Any], rows: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """Says which columns to read of a table with a "text" and a "query". A query that never changes is no text."""
+    header = _Header(keys, "")
+    queries, texts = header.places_of(_FIRST_OF_PAIR), header.places_of(["text"])
+    if not (queries and texts):
+        return {}
+    if len(rows) > 1 and len({str(row[queries[0] : queries[0] + 1]) for row in rows}) == 1:
+        return {"text_column": keys[texts[0]]}
+    return {"text_column": keys[queries[0]], "pair_column": keys[texts[0]]}
+
+
 class _Header:
     def __init__(self, keys: Sequence[Any], where: str) -> None:
         self._keys, self._where = keys, where

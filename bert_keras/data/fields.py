@@ -63,7 +63,14 @@ class _Matcher:
 
     def _match(self, record: Mapping[str, Any], where: str) -> dict[str, list[int]]:
         source, keys = self._source, list(record)
-        choice = {} if isinstance(record, Record) else {**source.choice_among(keys), **self._chosen}
+        choice = (
+            {}
+            if isinstance(record, Record)
+            else {
+                **source.choice_among(keys, rows=[[row.get(key) for key in keys] for row in self._sample]),
+                **self._chosen,
+            }
+        )
         positions = column_rules.match(source.columns, keys, choice, where)
         for column in source.columns:
             if column.flag and column.flag in self._chosen and column.field in positions:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bert_keras.data.cells import Cells
-from bert_keras.data.columns import Column
+from bert_keras.data.columns import Column, text_beside_query
 from bert_keras.data.text_files import TextFile
 from bert_keras.settings.options import ReadOptions
 
@@ -79,10 +79,17 @@ class Source:
         """Another file of a format that has several in one folder."""
         return TextFile(self.path / name, self.options.get("encoding"))
 
-    def choice_among(self, keys: Sequence[Any], has_names: bool = True) -> dict[str, Any]:
+    def choice_among(
+        self, keys: Sequence[Any], has_names: bool = True, rows: Sequence[Sequence[Any]] = ()
+    ) -> dict[str, Any]:
         """The user's choice of columns, completed by those of the model's training data that these also have."""
         known = keys if has_names else range(1, len(keys) + 1)
-        return {option: key for option, key in self.remembered.items() if key in known} | self.chosen
+        choice = {option: key for option, key in self.remembered.items() if key in known} | self.chosen
+        if self.labelled and self.wants("text_pair") and not choice.keys() & {"text_column", "pair_column"}:
+            settled = text_beside_query(keys, rows)
+            self.report.columns |= settled  # A file to predict on is then read in the same way, whatever its rows are.
+            return choice | settled
+        return choice
 
 
 def peek(items: Iterable[Item], count: int = 1000) -> tuple[list[Item], Iterator[Item]]:

@@ -17,6 +17,7 @@ from bert_keras.system.reporting import log
 
 Row = tuple[str, list[str]]
 _TITLE_ROWS = 20
+FIRST_SPACE = "first_space"  # A separator, for lines that are a label and then a text.
 
 
 def known_names(source: Source) -> set[str]:
@@ -52,7 +53,7 @@ class _Table:
     def __init__(self, source: Source, header: list[str], sample: list[list[str]]) -> None:
         self._keys = keys = header or _numbered_keys(max(map(len, sample)))
         columns, needed, may_have_labels = source.columns, source.needed, source.labelled is None
-        chosen = source.choice_among(keys, bool(header))
+        chosen = source.choice_among(keys, bool(header), sample)
         reads_labels = may_have_labels or any(column.is_target for column in needed)
         by_name = [dict(zip(header, cells, strict=False)) for cells in sample if reads_labels]
         self._marks = marks = indicators.find(columns, by_name, chosen, source.name)
@@ -132,6 +133,11 @@ def _choose_positions(
         if unused and not any(column.is_target and column.field in positions for column in columns):
             log.warning("%s is read without labels. If they are in %s, pass --label_column.", name, listing(unused, 4))
     for column in needed:
+        if column.is_missing_from(positions) and len(keys) == 1 and not header:
+            raise InputError(
+                f"{name}: found no {column.field}, since each line is one cell, such as {quote(rows[0][0])}. If a line "
+                f"is a label, a space and a text, pass --separator {FIRST_SPACE}. Otherwise name its --separator."
+            )
         if column.is_missing_from(positions):
             raise column_rules.missing(column, header or rows[0], name)
     taken = ", ".join(f"{field} from {quote(keys[index])}" for field, index in positions.items())

@@ -18,6 +18,8 @@ from bert_keras.system.reporting import log
 
 _CHUNK = 2**18
 # What people save tables in. Among all that chardet knows, a short file would often match a rare one better.
+# Some data sets put these control characters between their words, and would be taken for binary files.
+_SEPARATORS_AS_SPACES = bytes.maketrans(b"\x01\x02\x03\x1c\x1d\x1e\x1f", b" " * 7)
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs", "cp949"),
     *("cp932", "euc-jp", "cp874", *(f"cp{page}" for page in range(1250, 1257))),
@@ -92,6 +94,7 @@ class TextFile:
                 sample += line
                 if len(sample) > _CHUNK:
                     break
+        sample = sample.translate(_SEPARATORS_AS_SPACES)
         found = chardet.detect(sample.rstrip(b"\x1a"), max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
         if found["encoding"] is None:
             raise InputError(f"{self.name} is binary, not text. Save it as CSV, TSV, JSON Lines or xlsx.")

@@ -16,6 +16,13 @@ class Albert(Bert):
     fixed = {name: value for name, value in Bert.fixed.items() if name != "embedding_size"} | {"share_layers": True}
     required = Bert.required | {"num_hidden_groups": 1, "inner_group_num": 1}
 
+    other_fields = (
+        "gap_size",
+        "net_structure_type",
+        "num_memory_blocks",
+        "down_scale_factor",
+        "layers_to_keep",
+    )
     weight_prefix = "albert."
     encoder_layers = Bert.encoder_layers | {
         "embeddings/projection": "encoder.embedding_hidden_mapping_in",

@@ -41,6 +41,12 @@ class Bart(Bert):
     fixed |= {"position_offset": 2, "type_vocab_size": 0, "layer_norm_eps": 1e-5}
     required = Bert.required | {"scale_embedding": False, "is_encoder_decoder": True}
 
+    other_fields = (
+        "encoder_layers", "encoder_ffn_dim", "encoder_attention_heads", "decoder_ffn_dim", "decoder_attention_heads",
+        "activation_function", "init_std", "add_bias_logits", "add_final_layer_norm", "normalize_before",
+        "normalize_embedding", "static_position_embeddings", "extra_pos_embeddings",
+        "force_bos_token_to_be_generated", "do_blenderbot_90_layernorm",
+    )  # fmt: skip
     weight_prefix = "model."
     encoder_layers = {
         "embeddings/tokens": "shared",
@@ -88,7 +94,7 @@ class Bart(Bert):
         stored = super().write_config(fields | {"max_position_embeddings": fields["max_position_embeddings"] - 2})
         return stored | {name: stored[other] for name, other in _SAME_IN_DECODER.items()} | {"is_encoder_decoder": True}
 
-    def read_weights(self, stored: Readers) -> Readers:
+    def read_weights(self, stored: Readers, fields: Fields) -> Readers:
         if "final_logits_bias" in stored and stored["final_logits_bias"]().any():
             raise InputError("This BART's final_logits_bias is not zero, which is not supported. Choose another model.")
         return {_TOKEN_TABLE.sub(r"\1shared.weight", name): read for name, read in stored.items()}

@@ -54,6 +54,9 @@ class Bert:
     # The fields of config.json that change the outputs and that we lack, with the one value that is supported.
     required: Fields = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
     required |= {"pruned_heads": {}, "quantization_config": None, "auto_map": None}
+    required |= {"is_encoder_decoder": False, "tie_encoder_decoder": False, "cross_attention_hidden_size": None}
+    # The family's further fields, which its methods read or which change no answer. Any field besides is refused.
+    other_fields: tuple[str, ...] = ()
     class_suffixes: dict[str, str] = {}  # The names of transformers' classes that are not the usual ones.
 
     # PyTorch's name for each of our layers. Those of the encoder and its blocks may follow `weight_prefix`.
@@ -99,8 +102,8 @@ class Bert:
     def head_layers(self, architecture: str) -> dict[str, str]:
         return self.pretraining_layers | self.task_layers | self.layers_under.get(architecture, {})
 
-    def read_weights(self, stored: Readers) -> Readers:
-        """Gives every weight the name and shape that PyTorch's standard layers would."""
+    def read_weights(self, stored: Readers, fields: Fields) -> Readers:
+        """Gives every weight the name and shape that PyTorch's standard layers would. `fields` is config.json."""
         return stored
 
     def write_weights(self, arrays: Fields, heads: int) -> Fields:
@@ -118,9 +121,6 @@ class Bert:
     def write_config(self, fields: Fields) -> Fields:
         stored_names = {ours: stored for stored, ours in self.config_names.items()}
         return {stored_names.get(name, name): value for name, value in fields.items() if name not in self.fixed}
-
-    def check_tokens(self, tokens: list[str], source: object) -> None:
-        """Refuses a vocabulary that the family's own tokenizer would use in a way that we cannot."""
 
     def tokens_of(self, pieces: list[str]) -> list[str]:
         """The tokens in id order, from those in `vocabulary_file`."""

@@ -26,6 +26,10 @@ class Deberta(Bert):
     fixed = {name: value for name, value in Bert.fixed.items() if name != "pooler_act"}
     required = Bert.required | {"conv_kernel_size": 0, "legacy": True}
 
+    other_fields = (
+        "relative_attention", "max_relative_positions", "position_biased_input", "pos_att_type", "position_buckets",
+        "norm_rel_ebd", "share_att_key", "pooler_hidden_size", "conv_act", "conv_groups",
+    )  # fmt: skip
     weight_prefix = "deberta."
     encoder_layers = {name: theirs for name, theirs in Bert.encoder_layers.items() if name != "pooler/dense"}
     block_layers = Bert.block_layers | {

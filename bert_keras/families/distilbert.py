@@ -19,6 +19,7 @@ class DistilBert(Bert):
     }
     fixed = Bert.fixed | {"type_vocab_size": 0, "pooler_act": "relu"}
 
+    other_fields = ("sinusoidal_pos_embds",)
     weight_prefix = "distilbert."
     block_prefix = "transformer.layer.{index}."
     block_layers = {

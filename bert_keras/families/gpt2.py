@@ -37,6 +37,10 @@ class Gpt2(Bert):
     fixed = Bert.fixed | {"type_vocab_size": 0}
     required = Bert.required | {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
 
+    other_fields = (
+        "n_ctx", "n_inner", "n_positions", "n_embd", "activation_function", "layer_norm_epsilon", "summary_type",
+        "summary_use_proj", "summary_activation", "summary_proj_to_labels", "reorder_and_upcast_attn",
+    )  # fmt: skip
     weight_prefix = "transformer."
     encoder_layers = {"embeddings/tokens": "wte", "embeddings/positions": "wpe", "final_norm": "ln_f"}
     block_prefix = "h.{index}."
@@ -56,7 +60,7 @@ class Gpt2(Bert):
         defaults = {"activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "n_positions": 1024}
         return super().read_config(defaults | stored | {"n_inner": stored.get("n_inner") or 4 * stored["n_embd"]})
 
-    def read_weights(self, stored: Readers) -> Readers:
+    def read_weights(self, stored: Readers, fields: Fields) -> Readers:
         return stored | {
             name: (lambda read=read: read().T) for name, read in stored.items() if _TRANSPOSED.search(name)
         }

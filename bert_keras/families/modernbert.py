@@ -32,6 +32,11 @@ class ModernBert(Bert):
     required = Bert.required | dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
     required |= {"decoder_bias": True, "rope_scaling": None}
 
+    other_fields = (
+        "hidden_activation", "classifier_activation", "norm_eps", "layer_types", "rope_parameters",
+        "initializer_cutoff_factor", "deterministic_flash_attn", "sparse_prediction", "sparse_pred_ignore_index",
+        "reference_compile", "repad_logits_with_grad",
+    )  # fmt: skip
     weight_prefix = "model."
     encoder_layers = {
         "embeddings/tokens": "embeddings.tok_embeddings",

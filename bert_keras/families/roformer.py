@@ -1,8 +1,5 @@
 """RoFormer (Su et al. 2021): BERT's blocks, with rotary positions in place of a table of them."""
 
-import re
-
-from bert_keras.errors import InputError, listing
 from bert_keras.families.bert import Bert, Fields
 
 
@@ -13,11 +10,15 @@ class RoFormer(Bert):
     sentence_task = "none"
 
     positions = "paired_rotary"
-    tokenizer_class = "RoFormerTokenizer"
 
     fixed = {name: value for name, value in Bert.fixed.items() if name not in ("embedding_size", "pooler_act")}
     required = Bert.required | {"rotary_value": False}
 
+    other_fields = (
+        "summary_type",
+        "summary_use_proj",
+        "summary_activation",
+    )
     weight_prefix = "roformer."
     encoder_layers = Bert.encoder_layers | {"embeddings/projection": "embeddings_project"}
     layers_under = {
@@ -42,11 +43,3 @@ class RoFormer(Bert):
     def write_config(self, fields: Fields) -> Fields:
         stored = super().write_config(fields | {"embedding_size": fields["embedding_size"] or fields["hidden_size"]})
         return {name: value for name, value in stored.items() if name != "pooler_act"}
-
-    def check_tokens(self, tokens: list[str], source: object) -> None:
-        """With single characters alone, its segmenter changes nothing, and it tokenizes as BERT does."""
-        if words := [token for token in tokens if re.fullmatch("[\u4e00-\u9fff]{2,}", token)]:
-            raise InputError(
-                f"{source}: RoFormerTokenizer finds whole words such as {listing(words, 2)} with a segmenter, which an "
-                "export could not hold. Choose a model of characters, such as junnyu/roformer_chinese_char_base."
-            )

@@ -42,6 +42,10 @@ class XLNet(Bert):
     required |= {"summary_type": "last", "summary_use_proj": True}
     class_suffixes = {"ForQuestionAnswering": "ForQuestionAnsweringSimple"}
 
+    other_fields = (
+        "d_head", "mem_len", "reuse_len", "use_mems_eval", "use_mems_train", "same_length", "summary_activation",
+        "start_n_top", "end_n_top", "untie_r",
+    )  # fmt: skip
     weight_prefix = "transformer."
     encoder_layers = {"embeddings/tokens": "word_embedding"}
     block_prefix = "layer.{index}."
@@ -67,7 +71,7 @@ class XLNet(Bert):
     def read_config(self, stored: Fields) -> Fields:
         return super().read_config({"attention_probs_dropout_prob": stored.get("dropout", 0.1)} | stored)
 
-    def read_weights(self, stored: Readers) -> Readers:
+    def read_weights(self, stored: Readers, fields: Fields) -> Readers:
         def matrix(name: str) -> np.ndarray:
             array = stored[name]()
             flat = array.reshape(len(array), -1)

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from bert_keras import tasks
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.data.examples import Example

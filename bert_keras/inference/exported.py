@@ -26,13 +26,14 @@ class Exported(Predictor):
         if kind.name != manifest["task"]:
             raise InputError(f"{path} was exported for {quote(manifest['task'])}. Leave out the task, or export again.")
         self.path, self.task = path.resolve(), kind.with_settings(migrations.task_settings(manifest["settings"]))
+        status = self.path.stat()
+        self._fingerprint = f"{self.path} {status.st_size} {status.st_mtime_ns}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, type(self.task))
 
     def fingerprint(self) -> str:
-        status = self.path.stat()
-        return f"{self.path} {status.st_size} {status.st_mtime_ns}"
+        return self._fingerprint
 
     @functools.cached_property
     def tokenizer(self) -> "Tokenizer":

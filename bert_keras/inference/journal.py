@@ -11,6 +11,7 @@ from typing import Self
 
 from bert_keras.data.examples import Example
 from bert_keras.data.writers import to_json
+from bert_keras.system import remote, storage
 from bert_keras.system.reporting import log
 from bert_keras_runtime.outputs import Prediction
 
@@ -24,8 +25,11 @@ class Journal:
     answers are kept only as far as they still hold.
     """
 
-    def __init__(self, output: Path, model: str) -> None:
-        self._path = output.with_name(f".{output.name}.journal")
+    def __init__(self, output: storage.PathLike, model: str) -> None:
+        if remote.is_url(output):  # A store cannot be appended to, so the journal stays on this machine.
+            self._path = storage.cache_folder() / "journals" / hashlib.sha256(str(output).encode()).hexdigest()[:24]
+        else:
+            self._path = storage.local(output).with_name(f".{Path(output).name}.journal")
         self._model = hashlib.sha256(model.encode(errors="replace"))
 
     def __enter__(self) -> Self:

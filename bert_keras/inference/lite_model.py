@@ -1,8 +1,8 @@
 """A TFLite file behind `predict` and `evaluate`. One that takes text never imports TensorFlow."""
 
+import contextlib
 import functools
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,15 @@ from bert_keras_runtime.lite_file import LiteFile
 
 
 class LiteModel(Exported):
-    def __init__(self, path: Path, task: tasks.TaskLike | None = None) -> None:
-        self.file = LiteFile(path)
+    def __init__(self, path: Path, task: tasks.TaskLike | None = None, expected_id: str | None = None) -> None:
+        self.file = LiteFile(path, expected_id=expected_id)
         super().__init__(path, self.file.manifest, task)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, type(self.task), self.file.content_id)
+
+    def fingerprint(self) -> str:
+        return self.file.content_id
 
     @property
     def interface(self) -> Interface:
@@ -28,9 +34,10 @@ class LiteModel(Exported):
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:  # type: ignore[override]
-        with tempfile.TemporaryDirectory() as folder, reading(self.path), zipfile.ZipFile(self.path) as archive:
-            for name in {native.MANIFEST, *native.VOCABULARY_FILES} & set(archive.namelist()):
-                Path(folder, name).write_bytes(self.file.read(name))
+        with tempfile.TemporaryDirectory() as folder, reading(self.path):
+            for name in (native.MANIFEST, *native.VOCABULARY_FILES):
+                with contextlib.suppress(KeyError):  # Each kind of tokenizer has only some of these.
+                    Path(folder, name).write_bytes(self.file.read(name))
             return native.read_vocabulary(Path(folder), FORMAT_VERSION)
 
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[Arrays]:

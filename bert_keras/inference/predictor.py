@@ -167,8 +167,8 @@ class Predictor(abc.ABC):
         """
         check_names(options, ReadOptions)
         with (
-            writers.target(output, data) as path,
-            Journal(path, f"{self.fingerprint()} {self.task!r} {explain}") as journal,
+            Journal(output, f"{self.fingerprint()} {self.task!r} {explain}") as journal,
+            writers.target(output, data) as path,  # The journal outlasts this, since an upload may fail too.
         ):
             answers = self._stream_with_examples(data, batch_size, explain, options, journal)
             count = writers.write(path, written_rows.of_answers(answers, self.interface.outputs, path))

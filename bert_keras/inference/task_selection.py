@@ -80,7 +80,7 @@ def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) 
         )
     kind = tasks.task_class(task or checkpoint.task or tasks.DEFAULT_TASK)
     limit = {"max_length": min(checkpoint.config.max_length, kind.longest_default_length)}
-    stored = checkpoint.settings if kind.name == checkpoint.task else {}
+    stored = _stored_settings(checkpoint, kind)
     if (settings.get("num_beams") or 1) > 1:  # A checkpoint may sample by default.
         stored = {name: value for name, value in stored.items() if name not in ("top_k", "top_p")}
     elif settings.get("top_k") or settings.get("top_p"):
@@ -93,7 +93,7 @@ def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) 
 def for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any]) -> Task:
     kind = tasks.task_class(task)
     limit = {"max_length": min(checkpoint.config.max_length, kind.max_length)}
-    stored = checkpoint.settings if kind.name == checkpoint.task else {}
+    stored = _stored_settings(checkpoint, kind)
     inherited = roles.without(Role.FROM_DATA, kind, stored)
     return kind.with_settings(
         _given(task, settings), stored=inherited | limit | kind.head_description.settings_of_model(checkpoint)
@@ -102,3 +102,9 @@ def for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any]) ->
 
 def _given(task: Any, settings: dict[str, Any]) -> dict[str, Any]:
     return (task.settings() if isinstance(task, Task) else {}) | {k: v for k, v in settings.items() if v is not None}
+
+
+def _stored_settings(checkpoint: Checkpoint, kind: type[Task]) -> dict[str, Any]:
+    return (
+        checkpoint.settings if kind.name == checkpoint.task else kind.head_description.settings_if_unnamed(checkpoint)
+    )

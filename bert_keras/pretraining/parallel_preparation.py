@@ -156,6 +156,8 @@ def _leave_stream(numbered: tuple[int, Part], recipe: Recipe, scratch: str) -> N
     (number, part), content = numbered, io.BytesIO()
     try:
         np.savez(content, **recipe.tokenized(part)._asdict())
+    except remote.StoreError:
+        raise
     except InputError as error:
         np.savez(content, error=str(error))
     system, root = remote.opened(scratch)

@@ -35,7 +35,7 @@ class ReadOptions(EncodingOption, total=False):
     label_column: Annotated[
         str | int, "The label's column; for multilabel, also several, as in a,b,c; for pairs, none."
     ]
-    separator: Annotated[str, "A table's delimiter: one character, or tab."]
+    separator: Annotated[str, "A table's delimiter: any characters, tab, or first_space for a label before a text."]
     decimal_mark: Annotated[str, "point or comma, for a column of numbers such as 1,200 that does not show which."]
     label_separator: Annotated[str, "The characters that stand between labels in a cell; or space, or none."]
     inclusive_ends: Annotated[bool, "An entity's end is its last character; --noinclusive_ends: one past it."]

@@ -2,7 +2,7 @@
 
 An object store has no rename and no lock. One object is written whole or not at all, so a folder's manifest goes last,
 and the folder counts once that is there. Where several objects must change together, they are first put under
-`.incoming`, and a mark that is written after them makes readers prefer them until all have been copied into place.
+a folder of ours, and a mark that is written after them makes readers prefer them until all have been copied into place.
 """
 
 import atexit
@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, ParamSpec
 
+from bert_keras import migrations
 from bert_keras.errors import InputError, quote
 from bert_keras.system import storage
 from bert_keras.system.reporting import log, progress
@@ -28,11 +29,15 @@ from bert_keras.system.storage import PathLike
 _OWNER_MARKS = ("run.json", "batching.config")  # They show that a folder is ours, so they are written first.
 # These are written last, in this order.
 _MANIFESTS = ("state.json", "corpus.json", "bert_keras.json", "bert_config.json", "config.json", "saved_model.pb")
-_DESCRIPTIONS = (*_MANIFESTS, *_OWNER_MARKS, "README.md")
-_INCOMING, _READY = ".incoming/", ".incoming/.ready"
+_DESCRIPTIONS = (*_MANIFESTS, *_OWNER_MARKS, "README.md", ".gitignore")
+_INCOMING, _READY = ".bert-keras-incoming/", ".ready"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 Arguments = ParamSpec("Arguments")
 Wanted = Callable[[str], bool]  # Of a file's path inside the folder.
+
+
+class StoreError(InputError):
+    """A request to a store has failed. Unlike a mistake in the input, that may pass, so a runner should try again."""
 
 
 def is_url(path: Any) -> bool:
@@ -67,7 +72,7 @@ def reaching(url: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
+        raise StoreError(
             f"{url} could not be reached ({type(error).__name__}: {error}). Check the address and the credentials, and "
             "run the command again."
         ) from error
@@ -89,7 +94,7 @@ class Mirror:
         self.path = parent / (parts[depth - 1] or "files")
         self.pattern = self.path.joinpath(*parts[depth:])  # `path`, and after it any glob.
         self._known: dict[str, tuple[int, int]] = {}  # By file that the store has: its copy's size and time.
-        self._incoming: dict[str, str] = {}
+        self._incoming: dict[str, str] = {}  # The objects that wait to replace others, by the names of those.
         with reaching(url):
             self._objects = self._list(named if is_glob else None)
 
@@ -100,9 +105,12 @@ class Mirror:
         matches = self._system.glob(pattern) if pattern else [self._root]
         found = [name for match in matches for name in self._system.find(match) if not name.endswith("/")]
         objects = {posixpath.relpath(name, self._root): name for name in found}
-        self._incoming = {name: objects.pop(name) for name in list(objects) if name.startswith(_INCOMING)}
+        folder = migrations.incoming_folder(objects, _INCOMING)
+        self._incoming = {
+            name.removeprefix(folder): objects.pop(name) for name in list(objects) if name.startswith(folder)
+        }
         if _READY in self._incoming:
-            objects |= {name.removeprefix(_INCOMING): one for name, one in self._incoming.items() if name != _READY}
+            objects |= {name: one for name, one in self._incoming.items() if name != _READY}
         return {name: one for name, one in objects.items() if ".." not in PurePosixPath(name).parts}
 
     def exists(self) -> bool:
@@ -138,8 +146,8 @@ class Mirror:
             for name in progress(f"Uploading to {self.url}", changed, unit=" files", leave=False):
                 self._put(name, _INCOMING + name if name in staged else name)
             if staged:
-                self._incoming = {name: self._object(name) for name in (*(_INCOMING + one for one in staged), _READY)}
-                self._system.pipe_file(self._object(_READY), b"ready")
+                self._incoming = {name: self._object(_INCOMING + name) for name in (*staged, _READY)}
+                self._system.pipe_file(self._incoming[_READY], b"ready")
                 self._finish_replacing()
             for name in sorted(self._known.keys() - set(present), key=_upload_order, reverse=True):
                 self._system.rm_file(self._object(name))
@@ -164,7 +172,7 @@ class Mirror:
         waiting, self._incoming = self._incoming, {}
         if mark := waiting.pop(_READY, None):
             for name in sorted(waiting, key=_upload_order):
-                target = self._objects[name.removeprefix(_INCOMING)] = self._object(name.removeprefix(_INCOMING))
+                target = self._objects[name] = self._object(name)
                 self._system.cp_file(waiting[name], target)
             self._system.rm_file(mark)
         for leftover in waiting.values():
@@ -189,7 +197,7 @@ def _upload_order(name: str) -> int:
 
 
 def _is_aside(name: str) -> bool:
-    return any(part.startswith(".partial-") for part in name.split("/"))
+    return any(map(storage.is_partial, name.split("/")))
 
 
 def fetched(path: PathLike, wanted: Wanted = lambda _: True) -> Path:
@@ -225,7 +233,7 @@ def mirrored(url: str, may_be_glob: bool = False) -> Iterator[Mirror]:
         try:
             yield mirror
         except InputError as error:
-            raise InputError(str(error).replace(str(mirror.path), mirror.url)) from error
+            raise type(error)(str(error).replace(str(mirror.path), mirror.url)) from error
         finally:
             log.logger.removeFilter(renamed)
 

@@ -93,10 +93,15 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
+def is_partial(name: str) -> bool:
+    """Whether this is the name of something that we were still writing."""
+    return bool(_PARTIAL.fullmatch(name))
+
+
 def remove_leftovers(folder: Path) -> None:
     """Of a writer that was killed."""
     for path in folder.iterdir():
-        if _PARTIAL.fullmatch(path.name):
+        if is_partial(path.name):
             remove(path)
 
 
@@ -120,7 +125,7 @@ def check_ours(folder: Path, *markers: Marker) -> None:
     if not folder.is_dir():
         raise InputError(f"{folder} is a file, where a folder was expected. Choose another output.")
     # A new file system has a lost+found at its root.
-    contents = [path.name for path in folder.iterdir() if not _PARTIAL.fullmatch(path.name)]
+    contents = [path.name for path in folder.iterdir() if not is_partial(path.name)]
     contents = [name for name in contents if name != "lost+found"]
     if contents and not any(marker.is_in(folder) for marker in markers):
         raise InputError(

@@ -215,7 +215,6 @@ class Classification(SequenceTask, ChoosesLabels, TakesKerasTargets, GrowsLabels
             labels={"label": Labels("label_id", self.labels)},
             keyed_by={"scores": "label"},
             vector="scores",
-            runners_up=("exit_layer",),
         )
 
     def scorer(self, examples: Sequence[Example]) -> Scorer:

@@ -140,7 +140,6 @@ class FillMask(TakesKerasTargets, PreparesTokenIds):
             layout={"masks": {"token": "mask_token", "score": "mask_score"}},
             labels={"mask_token": Labels("mask_token_id", vocabulary.readable_tokens)},
             lengths=dict.fromkeys(("mask_token", "mask_token_id", "mask_score"), "num_masks"),
-            runners_up=("mask_token_id",),
         )
 
     def scorer(self, examples: Sequence[Example]) -> Scorer:

@@ -50,8 +50,9 @@ class SentencePiece:
         self._cut = Unigram(within_words, vocabulary.ids, self._unknown_id)
 
     def split(self, code_points: tf.Tensor) -> Pieces:
-        is_space = tf.equal(characters.kinds()(code_points), characters.SPACE)
-        marked = _with_word_marks(self._normalize(tf.where(is_space, ord(" "), code_points)))
+        normalized = self._normalize(code_points)  # First, since it deletes some spaces, such as the vertical tab.
+        is_space = tf.equal(characters.kinds()(normalized.code_points), characters.SPACE)
+        marked = _with_word_marks(normalized._replace(code_points=tf.where(is_space, ord(" "), normalized.code_points)))
         ids, firsts, lasts = self._cut(marked.code_points)
 
         # A run of unknown characters is one piece.

@@ -1,25 +1,20 @@
 """Serving in int8 or bfloat16: a copy of the model is fitted with reduced parts in place of its own.
 
-Only the large products and the token table change. Norms, attention's own products and the heads stay in float32.
 The reduced weights are variables, so they are stored and held once, however many signatures read them.
 """
 
-import dataclasses
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.errors import InputError, check_choice
+from bert_keras.export.reduced_layers import ReducedMatrix, Reduction
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.inference.predictor import Predictor
-from bert_keras.modeling import basic_layers, layer_state, weights
 from bert_keras.modeling.block import Block
-from bert_keras.modeling.embeddings import Embeddings
-from bert_keras.modeling.heads import CollectionHead, MaskedLanguageHead
 from bert_keras.system.reporting import log
 from bert_keras.tasks.base.features import Arrays
 
@@ -28,7 +23,7 @@ _PARTS = 16  # A matrix is rounded in parts, since a table of tokens may be most
 _ZERO = 64  # Weights have seven bits, since without VNNI a sum of two products of eight bits can overflow.
 
 
-class _Bfloat16Matrix:
+class _Bfloat16Matrix(ReducedMatrix):
     """[outputs, inputs], the layout that oneDNN reads fastest when it may not keep a packed copy."""
 
     def __init__(self, matrix: np.ndarray, bias: np.ndarray) -> None:
@@ -47,7 +42,7 @@ class _Bfloat16Matrix:
         return tf.cast(tf.gather(self._matrix, ids), tf.float32)
 
 
-class _Int8Matrix:
+class _Int8Matrix(ReducedMatrix):
     """[outputs, inputs], with a scale for each output. Each token gets its own scale too, whatever its batch holds.
 
     The kernel transposes its second operand on every call, so the tokens are that one, as columns.
@@ -137,71 +132,17 @@ def _gelu(values: tf.Tensor) -> tf.Tensor:
     return (tf.math.erf(values * 0.5**0.5) + 1) * 0.5 * values
 
 
-@dataclasses.dataclass
-class _Product:
-    """In place of a dense layer. Between two of them, a tensor may stay in the matrices' own form."""
-
-    matrix: Any
-    enters: bool = True
-    leaves: bool = True
-
-    def __call__(self, rows: tf.Tensor, *_: object) -> tf.Tensor:
-        product = self.matrix.times(self.matrix.enter(rows) if self.enters else rows)
-        return self.matrix.leave(product) if self.leaves else product
-
-
-class _Table:
-    """In place of an embedding layer."""
-
-    def __init__(self, matrix: Any, rows: int) -> None:
-        self.matrix, self._rows = matrix, rows
-
-    def whole(self) -> tf.Tensor:
-        return self(tf.range(self._rows))
-
-    def __call__(self, ids: tf.Tensor) -> tf.Tensor:
-        return self.matrix.look_up(ids)
-
-
-class Reduction:
-    """Makes the reduced parts of one model."""
-
+class ServingReduction(Reduction):
     def __init__(self, precision: str) -> None:
         check_choice("quantization of a SavedModel", precision, PRECISIONS)
         self.resources = [_Int8Kernel()] if precision == "int8" else []  # What a SavedModel has to track.
 
-    def fit_into(self, copy: keras.Layer) -> None:
-        """`copy` must be the caller's own. Afterwards it can only answer."""
-        tables = []
-        for layer in layer_state.distinct_layers(copy):
-            if isinstance(layer, Embeddings) and hasattr(layer, "tokens"):
-                table = np.asarray(basic_layers.table_of(layer.tokens))
-                layer.tokens = _Table(self._matrix(table), len(table))
-                tables.append(layer.tokens.matrix)
-            elif isinstance(layer, Block):
-                self._fit_into_block(layer)
-            elif isinstance(layer, CollectionHead):
-                layer.passages = _Product(self._of_dense(layer.passages))
-            elif isinstance(layer, MaskedLanguageHead) and layer.config.tie_word_embeddings and len(tables) == 1:
-                layer.against = _Product(tables[0])  # type: ignore[assignment]
+    def matrix(self, values: np.ndarray, bias: np.ndarray | None = None) -> ReducedMatrix:
+        bias = np.zeros(len(values), np.float32) if bias is None else bias
+        return _Int8Matrix(values, bias, self.resources[0]) if self.resources else _Bfloat16Matrix(values, bias)
 
-    def _fit_into_block(self, block: Block) -> None:
-        attention, config = block.attention, block.config
-        attention.query_key_value = _Product(self._of_dense(attention.query_key_value))
-        attention.merge = _Product(self._of_dense(attention.merge))
-        # The block's widest tensor stays in the matrices' form, unless gates have to find their half of it.
-        block.expand = _Product(self._of_dense(block.expand), leaves=config.family.gated)
-        block.contract = _Product(self._of_dense(block.contract), enters=config.family.gated)
-        if config.hidden_act == "gelu" and not config.family.gated:
-            block.activation = _gelu
-
-    def _matrix(self, matrix: np.ndarray, bias: np.ndarray | None = None) -> Any:
-        bias = np.zeros(len(matrix), np.float32) if bias is None else bias
-        return _Int8Matrix(matrix, bias, self.resources[0]) if self.resources else _Bfloat16Matrix(matrix, bias)
-
-    def _of_dense(self, layer: basic_layers.Dense) -> Any:
-        bias = layer.bias.numpy() if layer.use_bias else None
-        return self._matrix(weights.effective(layer, layer.base_kernel).T, bias)
+    def activation(self, block: Block) -> Any:
+        return _gelu if block.config.hidden_act == "gelu" and not block.config.family.gated else block.activation
 
 
 class ReducedPipeline(Predictor):
@@ -210,7 +151,7 @@ class ReducedPipeline(Predictor):
     def __init__(self, pipeline: Pipeline, precision: str) -> None:
         self.task, self.vocabulary, self.tokenizer = pipeline.task, pipeline.vocabulary, pipeline.tokenizer
         self._original, self._precision = pipeline.checkpoint(), precision
-        reduction = Reduction(precision)
+        reduction = ServingReduction(precision)
         reduction.fit_into(pipeline.network)
         self.pipeline, self.resources = pipeline, reduction.resources
 

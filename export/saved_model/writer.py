@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, check_choice, quote
-from bert_keras.export import agreement, description, distance, own_copy, probes, tracing, trimmed_model
+from bert_keras.export import agreement, description, own_copy, probes, tracing, trimmed_model
 from bert_keras.export.agreement import Examples
 from bert_keras.export.keras_models import KerasExport, nodes_of_type
 from bert_keras.export.saved_model import batching_config, signatures, verification, warmup
-from bert_keras.export.saved_model.reduced_precision import PRECISIONS, ReducedPipeline, Reduction
-from bert_keras.inference import string_inputs
+from bert_keras.export.saved_model.reduced_precision import PRECISIONS, ReducedPipeline, ServingReduction
 from bert_keras.inference.batching import split_rows
 from bert_keras.inference.exported import EXTRAS, versions
 from bert_keras.inference.pipeline import Pipeline
@@ -38,11 +36,10 @@ class _Version(NamedTuple):
     functions: dict[str, Any]
     resources: list[Any]
     requests: dict[str, Tensors]  # One for each signature, to warm it up and to check it.
-    expected: dict[str, list[Arrays]]  # The answers to some of them.
+    check: Callable[[dict[str, Arrays]], None]  # Refuses the responses to those requests, unless they are right.
     may_split: bool
     describe: Callable[..., None]  # Writes the manifest into a folder.
     sample: dict[str, Any]  # A REST request, to show.
-    has_task: bool = True  # Then a reduced model's answers have been judged already.
 
 
 @remote.to_url_too
@@ -92,7 +89,7 @@ def saved_model(
         with storage.staged(target) as aside:
             _write(version, aside, quantize)
             log.info("Checking it in a fresh process.")
-            _verify(aside, version, quantize)
+            version.check(verification.ask_fresh_process(aside, version.requests))
         batching_config.update(base, all(_may_split(base / str(number)) for number in versions(base)))
     log.info("The SavedModel is in %s.", target)
     if not is_keras:
@@ -132,28 +129,17 @@ def _of_pipeline(pipeline: Pipeline, quantize: str, data: Data | None, options: 
     served, resources = pipeline, list(pipeline.tokenizer.splitter.resources)
     if quantize != "none":
         reduced = ReducedPipeline(own_copy.sharing_weights(pipeline), quantize)
-        agreement.verify(pipeline, reduced.answer, Examples.for_pipeline(pipeline, data, options), quantize)
+        agreement.verify(pipeline, Examples.for_pipeline(pipeline, data, options), quantize, reduced.answer)
         served, resources = reduced.pipeline, resources + reduced.resources
 
-    task, requests, expected = pipeline.task, {}, {}
-    text = string_inputs.input_tensors(task, ["text"], probes.few(pipeline, ["text"]))
-    requests["token_ids"] = pipeline.tokenizer(text["text"], max_length=task.max_length)
-    with agreement.on_cpu(pipeline) as reference:
-        rows = split_rows(requests["token_ids"])
-        alone = ({name: tf.constant(values[None]) for name, values in row.items()} for row in rows)
-        expected["token_ids"] = [split_rows(signatures.answer_ids(reference, row))[0] for row in alone]
-        for name, fields in task.schema.forms.items():
-            inputs, as_json = probes.few(pipeline, fields), signatures.json_name(name)
-            requests[name] = string_inputs.input_tensors(task, fields, inputs)
-            requests[as_json] = {field: tf.constant([as_lines(one[field]) for one in inputs]) for field in fields}
-            expected[name] = expected[as_json] = list(reference.answer(fields, inputs))
     functions = signatures.serving_signatures(served)
-    shown = probes.few(pipeline, task.schema.forms["serving_default"])[0]
+    shown = probes.few(pipeline, pipeline.task.schema.forms["serving_default"])[0]
+    requests = verification.requests_for(pipeline)
     return _Version(
         functions,
         resources,
-        requests | dict.fromkeys(("tokenize", *pipeline.interface.outputs.per_token), text),
-        expected,
+        requests,
+        functools.partial(verification.check_pipeline, served, requests, quantize),
         signatures.may_be_split(pipeline, functions),
         functools.partial(description.write, pipeline),
         {"signature_name": "json", "instances": [{field: as_lines(value) for field, value in shown.items()}]},
@@ -161,7 +147,7 @@ def _of_pipeline(pipeline: Pipeline, quantize: str, data: Data | None, options: 
 
 
 def _of_keras_model(original: keras.Model, quantize: str) -> _Version:
-    reference, reduction = KerasExport(original), Reduction(quantize)
+    reference, reduction = KerasExport(original), ServingReduction(quantize)
     model = reference if quantize == "none" else KerasExport(original, reduction.fit_into)
     function, batch = tracing.trace(model.answer, model.specs()), model.probe_batch()
     if in_python := nodes_of_type(function, ("PyFunc", "PyFuncStateless", "EagerPyFunc")):
@@ -180,43 +166,11 @@ def _of_keras_model(original: keras.Model, quantize: str) -> _Version:
         {"serving_default": function},
         [*model.resources(), *reduction.resources],
         {"serving_default": batch},
-        {"serving_default": split_rows(outputs)},
+        lambda responses: verification.check_arrays("serving_default", split_rows(outputs), responses, quantize),
         all(values.shape[1:].is_fully_defined() for values in function.structured_outputs.values()),
         description.write_for_keras_model,
         {"instances": [{name: values.numpy().tolist()[0] for name, values in batch.items()}]},
-        has_task=False,
     )
-
-
-def _verify(folder: Path, version: _Version, quantize: str) -> None:
-    responses = verification.ask_fresh_process(folder, version.requests)
-    for name, answers in version.expected.items():
-        actual = (
-            list(map(json.loads, responses[name]["json"])) if name.startswith("json") else split_rows(responses[name])
-        )
-        share, error = agreement.compare(answers, actual)
-        is_right = share == 1 and np.less(error, 1e-4)
-        if quantize != "none":  # Rounding may tip any one answer, so the typical one is judged.
-            is_right = np.isfinite(error) and _typical_error(answers, actual) <= agreement.LARGEST_DISTANCE[quantize]
-        if is_right and quantize != "none" and not version.has_task:
-            is_right = (distance.between(answers, actual) or 0) <= agreement.LARGEST_DISTANCE[quantize]
-        if not is_right:
-            raise InputError(
-                f"The export's signature {name} disagrees with the model ({share:.0%} of answers equal, error "
-                f"{error:.2g}), so it was not published. Check that the weights are finite, and that no layer of your "
-                "own is random outside training."
-            )
-
-
-def _typical_error(expected: list[Arrays], actual: list[Arrays]) -> float:
-    """The median over the examples of the error of their floats, relative to those."""
-    errors = []
-    for ours, theirs in zip(expected, actual, strict=True):
-        names = [name for name, values in ours.items() if np.asarray(values).dtype.kind == "f"]
-        pairs = [agreement.aligned(ours[name], theirs[name]) for name in names]
-        size = sum(np.sum(values**2) for values, _ in pairs)
-        errors.append(np.sqrt(sum(np.sum((values - other) ** 2) for values, other in pairs) / max(size, 1e-12)))
-    return float(np.median(errors))
 
 
 def _commands(base: Path, sample: dict[str, Any]) -> str:

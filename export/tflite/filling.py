@@ -79,7 +79,7 @@ class _Filler:
             # Weights alone are in int8. Each token's activations are scaled as they come, which keeps BERT accurate.
             reader.builtinOptions.asymmetricQuantizeInputs = True
             tensor.quantization = schema.QuantizationParametersT()
-            tensor.quantization.scale = matrix.int8_scales()
+            tensor.quantization.scale = matrix.int8_scales
             tensor.quantization.zeroPoint = np.zeros(matrix.shape[0], np.int64)
 
     def _as_widening(self, op: schema.OperatorT, subgraph: schema.SubGraphT, matrix: Matrix) -> None:

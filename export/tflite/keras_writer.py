@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras.errors import InputError, check_choice, check_range, listing
-from bert_keras.export import agreement, description, distance, tracing
+from bert_keras.export import agreement, description, tracing
 from bert_keras.export.agreement import Examples
 from bert_keras.export.keras_models import KerasExport, nodes_of_type
 from bert_keras.export.tflite import conversion, model_file, signatures
@@ -19,7 +19,7 @@ from bert_keras.export.tflite.stand_ins import StandIns
 from bert_keras.inference.batching import split_rows
 from bert_keras.settings.options import Data, ReadOptions
 from bert_keras.system import storage
-from bert_keras.system.reporting import progress
+from bert_keras.system.reporting import log, progress
 from bert_keras.tasks.base.task import Tensors
 from bert_keras.text import unicode
 
@@ -74,9 +74,7 @@ def _verify(
                 "layer before it. Nothing was written. Replace that layer, or export a SavedModel."
             )
         actual += split_rows(outputs)
-    pairs = zip(expected, actual, strict=True)
-    comparisons = [agreement.compare([ours], [theirs], ignored=("truncated",)) for ours, theirs in pairs]
-    agreement.judge(comparisons, len(examples.given), distance.between(expected, actual), quantize)
+    log.info("In the export, %s.", agreement.judge(expected, actual, quantize, len(examples.given)))
 
 
 def _as_input(values: tf.Tensor, max_bytes: int | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A classifier or an embedder in the form that MediaPipe's text tasks load. MediaPipe does the tokenizing."""
 
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from bert_keras.checkpoints.vocabulary import Vocabulary, has_capitals
 from bert_keras.errors import InputError
-from bert_keras.export import agreement, distance, own_copy, trimmed_model
+from bert_keras.export import agreement, own_copy, trimmed_model
 from bert_keras.export.agreement import Examples
 from bert_keras.export.tflite import conversion, mediapipe_metadata, mediapipe_tokenizer, model_file
 from bert_keras.export.tracing import trace
@@ -17,14 +17,13 @@ from bert_keras.inference.pipeline import Pipeline
 from bert_keras.inference.predictor import Predictor
 from bert_keras.settings.options import Corpus, Data, ReadOptions
 from bert_keras.system import remote, storage
+from bert_keras.system.reporting import log
 from bert_keras.tasks.base.labels import labels_of
-from bert_keras.tasks.base.task import Task, Tensors
+from bert_keras.tasks.base.task import Tensors
 from bert_keras.tasks.classification import Classification
 from bert_keras.tasks.embedding.task import Embedding
-from bert_keras.tasks.multilabel import Multilabel
 from bert_keras.text import packing
 
-_LEAST_COSINE = 0.98  # Between two vectors that count as the same answer.
 _INPUTS = {"ids": "token_ids", "mask": "padding_mask", "segment_ids": "segment_ids"}  # MediaPipe's names, and ours.
 
 
@@ -86,30 +85,24 @@ def _verify(model: Pipeline, fixed: Pipeline, path: Path, examples: Examples) ->
     runner, vector = Interpreter(str(path)).get_signature_runner(), str(model.interface.outputs.vector)
     given = [{"text": example["text"]} for example in examples.given]
     built_in = [example for example in examples.built_in if example.keys() == {"text"}]
-    expected = agreement.answers(model.interface, model.answer, given)
-    expected += agreement.answers(fixed.interface, fixed.answer, built_in)
-
-    ours, theirs, comparisons = [], [], []
-    for example, arrays in zip(given + built_in, expected, strict=True):
+    expected = agreement.predictions(model, model.answer, given) + agreement.predictions(fixed, fixed.answer, built_in)
+    ours, theirs = [], []
+    for example, prediction in zip(given + built_in, expected, strict=True):
         inputs = mediapipe_tokenizer.inputs(example["text"], model.vocabulary, fixed.task.max_length)
-        ours.append({vector: arrays[vector]})
-        theirs.append({vector: runner(**inputs)[vector][0]})
-        _, error = agreement.compare(ours[-1:], theirs[-1:])
-        comparisons.append((float(_agree(model.task, ours[-1][vector], theirs[-1][vector])), error))
+        own = prediction[vector]
+        ours.append(_as_answer(vector, np.array(list(own.values()) if isinstance(own, dict) else own)))
+        theirs.append(_as_answer(vector, runner(**inputs)[vector][0]))
     advice = (
         "MediaPipe lower-cases only A to Z, keeps accents, and cuts a text at --fixed_length. "
         "For exact answers, use --format tflite."
     )
     # Its tokenizer may change an answer as much as the coarsest rounding does.
-    agreement.judge(comparisons, len(given), distance.between(ours, theirs), "int8", advice)
+    log.info("In the export, %s.", agreement.judge(ours, theirs, "int8", len(given), advice))
 
 
-def _agree(task: Task, ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if isinstance(task, Embedding):
-        return bool(ours @ theirs >= _LEAST_COSINE * np.linalg.norm(ours) * np.linalg.norm(theirs) > 0)
-    if isinstance(task, Multilabel):
-        return np.array_equal(ours >= task.threshold, theirs >= task.threshold)
-    return bool(ours.argmax() == theirs.argmax())
+def _as_answer(name: str, values: np.ndarray) -> dict[str, Any]:
+    """MediaPipe gives a vector alone. If that holds scores, an app shows the label of the highest."""
+    return {name: values, "label": values.argmax()} if name == "scores" else {name: values}
 
 
 def _check_suits_mediapipe(pipeline: Pipeline) -> str:

@@ -18,6 +18,7 @@ from bert_keras.export.tflite import filling
 from bert_keras.export.tflite.filling import LargeBuffer
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.tasks.base.labels import labels_of
+from bert_keras_runtime import snapshot
 
 _IDENTIFIER = b"TFL3"
 _ALIGNMENT = 16
@@ -113,7 +114,7 @@ class _AlignedBuffer:
 
 def append_description(path: Path, pipeline: Pipeline, of_file: dict[str, Any]) -> None:
     with appending(path) as folder:
-        description.write(pipeline, folder, tflite=of_file)
+        description.write(pipeline, folder, tflite=of_file | {"has_checksum": True})
         labels: Sequence[str] = labels_of(pipeline.task)
         named_outputs = list(pipeline.interface.outputs.labels.values())
         # A tagger answers text with entities, and token ids with a logit for each tag.
@@ -125,9 +126,13 @@ def append_description(path: Path, pipeline: Pipeline, of_file: dict[str, Any]) 
 
 @contextlib.contextmanager
 def appending(path: Path) -> Iterator[Path]:
-    """A folder whose files end up in a zip after the model, which is TFLite's own convention for them."""
+    """Gives a folder whose files end up in a zip after the model, as is TFLite's convention. A checksum follows."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
         with zipfile.ZipFile(path, "a") as archive:
             for file in sorted(Path(folder).iterdir()):
                 archive.writestr(zipfile.ZipInfo(file.name), file.read_bytes())
+            archive.comment = bytes(snapshot.CHECKSUM_BYTES)
+    with path.open("r+b") as model:
+        *_, (_, checksum) = snapshot.checksummed_parts(model, path.stat().st_size - snapshot.CHECKSUM_BYTES)
+        model.write(snapshot.CHECKSUM_COMMENT % checksum)

@@ -5,18 +5,13 @@ a constant, and the op's seeds say which matrix is meant. `filling.py` then puts
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_keras.errors import check_choice
-from bert_keras.modeling import basic_layers, layer_state
-from bert_keras.modeling.block import Block
-from bert_keras.modeling.decoder import CrossAttention
-from bert_keras.modeling.embeddings import Embeddings
-from bert_keras.modeling.heads import CollectionHead
+from bert_keras.export.reduced_layers import ReducedMatrix, Reduction
 
 SEED = 0x6265_7274  # An op with this first seed is a stand-in. Its second is the matrix's number, from 1.
 _SCALE_STEPS = 2**20  # A table's scales are kept as integers, which the converter leaves alone.
@@ -33,82 +28,57 @@ class Matrix:
         rows = max(_VALUES_AT_ONCE // self.shape[1], 1)
         return (self.values[start : start + rows] for start in range(0, len(self.values), rows))
 
+    @functools.cached_property
     def int8_scales(self) -> np.ndarray:
-        """One for each row. With one in all, a few large values, such as those of [CLS], would cost the rest dear."""
+        """Each row has its own scale.
+
+        With one for all, a few large values, such as those of [CLS], would cost the rest dear.
+        """
         return np.concatenate([np.abs(part).max(1) for part in self.parts()]).clip(1e-20) / 127
 
     def int8_parts(self) -> Iterator[np.ndarray]:
-        return (np.round(part / Matrix(part).int8_scales()[:, None]).astype(np.int8) for part in self.parts())
+        return (np.round(part / Matrix(part).int8_scales[:, None]).astype(np.int8) for part in self.parts())
 
 
-class StandIns:
+class StandIns(Reduction):
     def __init__(self, quantize: str) -> None:
         check_choice("quantization", quantize, ("none", "int8", "float16"))
         self.quantize = quantize
         self.matrices: list[Matrix] = []
 
-    def fit_into(self, copy: keras.Layer) -> None:
-        """`copy` must be the caller's own. Afterwards it can only be converted."""
-        for layer in layer_state.distinct_layers(copy):
-            if isinstance(layer, Embeddings):
-                self._fit_tables(layer)
-            elif isinstance(layer, Block):
-                self._fit_products(layer.attention, "query_key_value", "merge")
-                self._fit_products(layer, "expand", "contract")
-            elif isinstance(layer, CrossAttention):
-                self._fit_products(layer, "query", "key", "value", "merge")
-            elif isinstance(layer, CollectionHead):
-                self._fit_products(layer, "passages")
+    def matrix(self, values: np.ndarray, bias: np.ndarray | None = None) -> ReducedMatrix:
+        self.matrices.append(Matrix(values))
+        return _StandIn(self.matrices[-1], len(self.matrices), bias, self.quantize == "int8")
 
-    def _fit_tables(self, embeddings: Embeddings) -> None:
-        for name, layer in list(layer_state.children(embeddings)):
-            if isinstance(layer, keras.layers.Embedding) and (name == "tokens" or self.quantize == "int8"):
-                matrix = Matrix(np.asarray(basic_layers.table_of(layer)))
-                stand_in = self._stand_in(matrix) if name == "tokens" else None
-                setattr(embeddings, name, _Table(matrix, stand_in, self.quantize == "int8"))
+    def small_table(self, values: np.ndarray) -> ReducedMatrix | None:
+        """It gets no stand-in, so that fixed positions can still be folded.
 
-    def _fit_products(self, owner: keras.Layer, *names: str) -> None:
-        for name in names:
-            dense = getattr(owner, name)
-            if not dense.quantization_mode:
-                matrix = Matrix(np.asarray(tf.convert_to_tensor(dense.base_kernel)).T)
-                setattr(owner, name, _Product(self._stand_in(matrix), dense.bias.numpy() if dense.use_bias else None))
-
-    def _stand_in(self, matrix: Matrix) -> Callable[[], tf.Tensor]:
-        self.matrices.append(matrix)
-        seeds = {"seed": SEED, "seed2": len(self.matrices)}
-        return functools.partial(tf.raw_ops.RandomUniform, shape=matrix.shape, dtype=tf.float32, **seeds)
+        The converter would round it too coarsely.
+        """
+        return _StandIn(Matrix(values), None, None, is_int8=True) if self.quantize == "int8" else None
 
 
-class _Product:
-    """In place of a dense layer."""
+class _StandIn(ReducedMatrix):
+    def __init__(self, matrix: Matrix, number: int | None, bias: np.ndarray | None, is_int8: bool) -> None:
+        self._matrix, self._number, self._bias, self._is_int8 = matrix, number, bias, is_int8
 
-    def __init__(self, stand_in: Callable[[], tf.Tensor], bias: np.ndarray | None) -> None:
-        self._stand_in, self._bias = stand_in, bias
+    def whole(self, rows: int = 0) -> tf.Tensor:
+        if self._number is None:
+            return tf.constant(self._matrix.values)
+        return tf.raw_ops.RandomUniform(shape=self._matrix.shape, dtype=tf.float32, seed=SEED, seed2=self._number)
 
-    def __call__(self, rows: tf.Tensor, *_: object) -> tf.Tensor:
-        product = tf.matmul(rows, self._stand_in(), transpose_b=True)
+    def times(self, rows: tf.Tensor) -> tf.Tensor:
+        product = tf.matmul(rows, self.whole(), transpose_b=True)
         return product if self._bias is None else tf.nn.bias_add(product, self._bias)
 
-
-class _Table:
-    """In place of an embedding layer. A small table has no stand-in, so that fixed positions can still be folded."""
-
-    def __init__(self, matrix: Matrix, stand_in: Callable[[], tf.Tensor] | None, is_int8: bool) -> None:
-        self._matrix, self._stand_in, self._is_int8 = matrix, stand_in, is_int8
-        if is_int8:
-            scales = matrix.int8_scales()[:, None]
-            self._unit = float(scales.max()) / _SCALE_STEPS
-            self._scales = np.round(scales / self._unit).astype(np.int32)
-
-    def whole(self) -> tf.Tensor:
-        return self._stand_in() if self._stand_in else tf.constant(self._matrix.values)
-
-    def __call__(self, ids: tf.Tensor) -> tf.Tensor:
+    def look_up(self, ids: tf.Tensor) -> tf.Tensor:
         if not self._is_int8:
             return tf.gather(self.whole(), ids)
-        if self._stand_in:
-            rows = tf.cast(tf.gather(self._stand_in(), ids), tf.int8)
-        else:
+        if self._number is None:
             rows = tf.gather(np.concatenate(list(self._matrix.int8_parts())), ids)
-        return tf.cast(rows, tf.float32) * (tf.cast(tf.gather(self._scales, ids), tf.float32) * self._unit)
+        else:
+            rows = tf.cast(tf.gather(self.whole(), ids), tf.int8)
+        scales = self._matrix.int8_scales[:, None]
+        unit = float(scales.max()) / _SCALE_STEPS
+        steps = tf.gather(np.round(scales / unit).astype(np.int32), ids)
+        return tf.cast(rows, tf.float32) * (tf.cast(steps, tf.float32) * unit)

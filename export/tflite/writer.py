@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import keras
 
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.export import agreement, distance, own_copy, trimmed_model
+from bert_keras.export import agreement, own_copy, trimmed_model
 from bert_keras.export.agreement import Examples
 from bert_keras.export.tflite import conversion, keras_writer, model_file, signatures
 from bert_keras.export.tflite.conversion import BYTES_A_TOKEN
@@ -133,14 +133,9 @@ def _that_fit(examples: Examples, task: Task, max_bytes: int | None) -> Examples
 
 def _verify(pipeline: Pipeline, model: LiteModel, examples: Examples, quantize: str) -> None:
     """A device calls the signature for one text, and a server the one for several, so both are checked."""
-    if model.file.inputs == "ids":
-        agreement.verify(pipeline, model.answer, examples, quantize)
-        return
 
     def one_by_one(fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> list[Arrays]:
         return [model.file.answer_alone(fields, example) for example in inputs]
 
-    expected = agreement.verify(pipeline, one_by_one, examples, quantize)
-    inputs = examples.all
-    together = map(pipeline.present, inputs, agreement.answers(pipeline.interface, model.answer, inputs))
-    agreement.check_distance(distance.between(expected, list(together)), quantize)
+    ways_to_answer = [model.answer] if model.file.inputs == "ids" else [one_by_one, model.answer]
+    agreement.verify(pipeline, examples, quantize, *ways_to_answer)

@@ -8,14 +8,15 @@ import threading
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from bert_keras_runtime import forking, lean_engine
+from bert_keras_runtime import forking
 from bert_keras_runtime.errors import InputError, quote
 from bert_keras_runtime.interface import FORMAT_VERSION, MANIFEST, Fields, Interface, as_lines
+from bert_keras_runtime.snapshot import Snapshot
 
 Arrays = dict[str, np.ndarray]
 _LARGEST_DESCRIPTION = 2**28
@@ -28,90 +29,78 @@ def batch_signature(form: str) -> str:
 
 
 class LiteFile:
-    def __init__(self, path: Path, threads: int | None = None) -> None:
-        self.path, self._threads = path.absolute(), threads or usable_cores()
-        self.manifest = read_manifest(path)
+    def __init__(self, path: Path, threads: int | None = None, expected_id: str | None = None) -> None:
+        self.path, self._threads, self._snapshot = path.absolute(), threads or usable_cores(), Snapshot(path)
+        self.content_id = self._snapshot.content_id
+        self._runners: dict[str, Any] = {}
+        self._lock, self._process = threading.RLock(), os.getpid()
+        self.manifest = _manifest_of(self._snapshot.file, path)
+        with _describing(path):
+            described = self.manifest["tflite"]
+            self.inputs: str | None = described.get("inputs")  # "text", "ids" or "mediapipe".
+            self.fixed_length: int | None = described["fixed_length"]
+            self.fixed_bytes: int | None = described.get("max_bytes")
+        if described.get("has_checksum") and not self._snapshot.is_whole:
+            raise InputError(f"{path} is damaged: its checksum does not match. Copy or export it again.")
+        if expected_id not in (None, self.content_id):
+            raise InputError(f"{path} has changed since it was loaded, so this copy of it would differ. Load it again.")
         if self.manifest["task"] is None:
             raise InputError(
                 f"{path} is the export of a Keras model of your own, which has no task to predict with. "
                 "Open it with LiteRT's Interpreter."
             )
-        with _describing(path):
-            self.inputs: str = self.manifest["tflite"]["inputs"]  # "text", "ids" or "mediapipe".
-            self.fixed_length: int | None = self.manifest["tflite"]["fixed_length"]
-            self.fixed_bytes: int | None = self.manifest["tflite"].get("max_bytes")
         if self.inputs == "mediapipe":
             raise InputError(
                 f"{path} is for MediaPipe, whose tokenizer is its own, so its answers cannot be had here. "
                 "Pass the model folder, or a file exported with --format tflite."
             )
         with _describing(path):
-            self._interpreter = Interpreter(str(path), num_threads=self._threads)
-            self._signatures = self._interpreter.get_signature_list()
+            self._signatures = self._snapshot_interpreter().get_signature_list()
             own_fields = self._signatures["serving_default"]["inputs"] if self.inputs == "text" else ["text"]
             self.interface = Interface.read(self.manifest, self.read, own_fields)
-        self._lean: lean_engine.LeanEngine | None = None
-        self._runners: dict[str, Any] = {}
-        self._output_forms: dict[str, dict[str, Any]] = {}
-        self._lock, self._process = threading.Lock(), os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path.resolve(), self._threads)
+        return type(self), (self.path.resolve(), self._threads, self.content_id)
 
     def read(self, name: str) -> bytes:
-        """One of the files that are appended to the model."""
-        return _read_appended(self.path, name)
+        """Returns one of the files that are appended to the model."""
+        with self._lock:
+            return _read_appended(self._snapshot.file, name)
 
-    def run(self, signature: str, inputs: Mapping[str, np.ndarray], rows: int | None = None) -> Arrays:
-        """An engine has one set of tensors, so calls take turns. Each uses all the threads.
+    def _snapshot_interpreter(self) -> Interpreter:
+        return Interpreter(self._snapshot.path, num_threads=self._threads)
 
-        `rows` is the first dimension of every output, where the caller knows it.
-        """
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """An interpreter has one set of tensors, so calls take turns. Each uses all the threads."""
         forking.check_same_process(self._process)
         with self._lock:
-            if signature not in self._runners:
-                self._runners[signature] = self._interpreter.get_signature_runner(signature)
-            outputs = rows and self._lean_outputs(signature, inputs, rows)
-            if outputs:
-                self._lean = self._lean or lean_engine.LeanEngine(self.path, self._threads)
-                if answers := self._lean.run(signature, inputs, outputs):
-                    return answers
-                self._output_forms[signature] = {}  # So that it is not tried again.
-            return self._runners[signature](**inputs)
-
-    def _lean_outputs(self, signature: str, inputs: Mapping[str, np.ndarray], rows: int) -> Arrays | None:
-        """Empty outputs, if the lean engine suits this call. Other threads than the main one have work beside them."""
-        if not lean_engine.IS_AVAILABLE or threading.current_thread() is not threading.main_thread():
-            return None
-        if signature not in self._output_forms:
-            details = self._runners[signature].get_output_details()
-            self._output_forms[signature] = {
-                name: (one["shape_signature"][1:], one["dtype"]) for name, one in details.items()
-            }
-        forms = self._output_forms[signature]
-        if any(size < 1 for shape, _ in forms.values() for size in shape) or not all(map(len, inputs.values())):
-            return None
-        return {name: np.empty((rows, *shape), dtype) for name, (shape, dtype) in forms.items()}
+            if signature in self._runners:
+                return self._runners[signature](**inputs)
+            with self._snapshot.with_only(signature):
+                self._runners[signature] = self._snapshot_interpreter().get_signature_runner(signature)
+            outputs = self._runners[signature](**inputs)
+            self._snapshot.release_pages()
+            return outputs
 
     def answer(self, fields: Fields, examples: Sequence[Mapping[str, Any]]) -> list[Arrays]:
-        """For a file that takes text: each example's row of every output."""
+        """Returns each example's row of every output, for a file that takes text."""
         if self.interface.prefixes:
             examples = [self.interface.with_prefixes_moved(example) for example in examples]
             fields = self.interface.fields_of(examples[0])
         form = self.interface.signature_of(fields)
-        if len(examples) > 1 and batch_signature(form) in self._signatures:
-            return rows_of(self.run(batch_signature(form), self._end_to_end(fields, examples), len(examples)))
+        if batch_signature(form) in self._signatures:  # For one text too, so that the weights are packed only once.
+            return rows_of(self.run(batch_signature(form), self._end_to_end(fields, examples)))
         return [self.answer_alone(fields, example) for example in examples]
 
     def answer_alone(self, fields: Fields, example: Mapping[str, Any]) -> Arrays:
-        """Through the signature that a device calls."""
+        """Answers through the signature that a device calls."""
         inputs = {}
         for field in fields:
             utf8 = to_utf8(example[field])
             if self.fixed_bytes:
                 utf8 = utf8[: self.fixed_bytes].ljust(self.fixed_bytes, b"\0")
             inputs[field] = np.frombuffer(utf8, np.uint8)
-        (row,) = rows_of(self.run(self.interface.signature_of(fields), inputs, 1))
+        (row,) = rows_of(self.run(self.interface.signature_of(fields), inputs))
         return row
 
     def _end_to_end(self, fields: Fields, examples: Sequence[Mapping[str, Any]]) -> Arrays:
@@ -142,8 +131,12 @@ def rows_of(arrays: Mapping[str, Any]) -> list[Arrays]:
 def read_manifest(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file {quote(str(path), 200)}. Check the path of the model.")
+    return _manifest_of(path, path)
+
+
+def _manifest_of(file: Path | BinaryIO, path: Path) -> dict[str, Any]:
     with _describing(path):
-        manifest = json.loads(_read_appended(path, MANIFEST))
+        manifest = json.loads(_read_appended(file, MANIFEST))
         if manifest["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format version {manifest['format_version']}, and this release reads up to "
@@ -152,9 +145,9 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def _read_appended(path: Path, name: str) -> bytes:
-    with zipfile.ZipFile(path) as archive, archive.open(name) as file:
-        return file.read(_LARGEST_DESCRIPTION)
+def _read_appended(file: Path | BinaryIO, name: str) -> bytes:
+    with zipfile.ZipFile(file) as archive, archive.open(name) as appended:
+        return appended.read(_LARGEST_DESCRIPTION)
 
 
 @contextlib.contextmanager
@@ -163,7 +156,7 @@ def _describing(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (zipfile.BadZipFile, LookupError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} could not be read as one of our exports ({error}). Either it is cut off or damaged, and has to "
             "be copied again, or it was not exported by bert-keras."

@@ -58,7 +58,6 @@ class Outputs:
     points_into: Mapping[str, str] = dataclasses.field(default_factory=dict)
     fillers: Mapping[str, Filler] = dataclasses.field(default_factory=dict)
     vector: str | None = None  # The output of floats that is the whole answer, if one is.
-    runners_up: tuple[str, ...] = ()  # Prefixes of outputs that rounding may reorder, so exports may differ in them.
     per_token: tuple[str, ...] = ()  # Outputs of the head with a vector for each token. Each has its own signature.
 
     def extended(self, **more: Mapping[str, Any]) -> Self:
@@ -123,14 +122,14 @@ class Outputs:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], names: Mapping[str, Sequence[str]]) -> Self:
-        typed = {
+        typed: dict[str, Any] = {
             "labels": {name: Labels(ids, names[name]) for name, ids in stored.get("labels", {}).items()},
             "spans": {name: Span(*span) for name, span in stored.get("spans", {}).items()},
             "fillers": {name: Filler(*filler) for name, filler in stored.get("fillers", {}).items()},
-            "runners_up": tuple(stored.get("runners_up", ())),
             "per_token": tuple(stored.get("per_token", ())),
         }
-        return cls(**{**stored, **typed})
+        names_of_fields = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in stored.items() if name in names_of_fields} | typed)
 
 
 def text_of(example: Mapping[str, Any], field: str = "text") -> str:

@@ -154,17 +154,60 @@ def test_what_cannot_be_obeyed_is_refused_by_name(theirs, tmp_path, name, file, 
         bk.load(folder)
 
 
-def test_roformers_tokenizer_is_taken_for_characters_and_refused_for_words(theirs, tmp_path):
-    named = edited(
-        theirs / "roformer-MaskedLM",
-        tmp_path / "a",
-        "tokenizer_config.json",
-        lambda c: c.update(tokenizer_class="RoFormerTokenizer"),
+def test_roformers_own_tokenizer_is_refused(theirs, tmp_path):
+    change = lambda stored: stored.update(tokenizer_class="RoFormerTokenizer")  # noqa: E731
+    with pytest.raises(bk.InputError, match="RoFormerTokenizer splits"):
+        bk.load(edited(theirs / "roformer-MaskedLM", tmp_path, "tokenizer_config.json", change))
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        *(("embedder", f"{file}.json") for file in ("config", "tokenizer_config", "sentence_bert_config")),
+        *(("embedder", f"{file}.json") for file in ("config_sentence_transformers", "1_Pooling/config")),
+        ("bart", "generation_config.json"),
+    ],
+)
+def test_an_unknown_field_is_refused_by_name(theirs, tmp_path, name, file):
+    with pytest.raises(bk.InputError, match="invented_later = True"):
+        bk.load(edited(theirs / name, tmp_path, file, lambda stored: stored.update(invented_later=True)))
+
+
+def test_what_sentence_transformers_passes_on_is_obeyed_under_any_of_its_file_names(theirs, tmp_path):
+    passed_on = {
+        "tokenizer_args": {"model_max_length": 9, "do_lower_case": False},
+        "config_args": {"hidden_act": "relu"},
+    }
+    folder = edited(theirs / "embedder", tmp_path, "sentence_bert_config.json", lambda stored: stored.update(passed_on))
+    (folder / "sentence_bert_config.json").rename(folder / "sentence_roberta_config.json")
+    model = bk.load(folder)
+    assert (model.task.max_length, model.network.encoder.config.hidden_act) == (9, "relu")
+
+
+def test_ernie_adds_its_task_vector_only_if_its_config_says_so(theirs, tmp_path):
+    folder = edited(theirs / "ernie-MaskedLM", tmp_path, "config.json", lambda stored: stored.update(use_task_id=False))
+    stored = load_file(folder / "model.safetensors")["ernie.embeddings.token_type_embeddings.weight"]
+    np.testing.assert_array_equal(bk.BertEncoder.from_pretrained(folder).embeddings.segments.embeddings, stored)
+
+
+def test_a_bart_that_names_no_head_generates_by_its_config_and_exports_our_limits(theirs, tmp_path):
+    change = lambda stored: stored.update(architectures=["BartModel"])  # noqa: E731
+    assert (
+        bk.load(edited(theirs / "bart", tmp_path / "a", "config.json", change), "generation").task
+        == bk.load(theirs / "bart").task
     )
-    assert bk.Tokenizer.from_pretrained(named).tokenize("No.")["tokens"] == ["n", "##o", "."]
-    with_word = edited(named, tmp_path / "b", "tokenizer.json", lambda t: t["model"]["vocab"].update({"语言": 299}))
-    with pytest.raises(bk.InputError, match="RoFormerTokenizer finds whole words"):
-        bk.load(with_word)
+    sampling = bk.load(theirs / "gpt2-CausalLM", top_p=0.9)
+    stored = json.loads((bk.export.checkpoint(sampling, tmp_path / "b") / "generation_config.json").read_text())
+    assert (stored["max_new_tokens"], stored["top_k"]) == (sampling.task.new_tokens, 0)
+
+
+def test_kerashubs_tokenizer_keeps_accents_unless_it_says_otherwise(tmp_path):
+    (tmp_path / "assets/tokenizer").mkdir(parents=True)
+    (tmp_path / "assets/tokenizer/vocabulary.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncafé\ncafe\n")
+    (tmp_path / "config.json").write_text('{"class_name": "BertBackbone"}')
+    for strips, token in ((False, "café"), (True, "cafe")):
+        (tmp_path / "tokenizer.json").write_text(json.dumps({"config": {"lowercase": True, "strip_accents": strips}}))
+        assert bk.Tokenizer.from_pretrained(tmp_path).tokenize("Café")["tokens"] == [token]
 
 
 def test_a_model_that_cannot_be_loaded_is_refused_before_its_weights_are_fetched(theirs, tmp_path, monkeypatch):

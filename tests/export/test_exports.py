@@ -32,7 +32,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import bert_keras as bk
 from bert_keras import samples
-from bert_keras.export import distance
+from bert_keras.export import agreement
 from bert_keras.export.saved_model import signatures
 from bert_keras.export.tflite import conversion
 from bert_keras.text import flat
@@ -277,5 +277,13 @@ def test_a_lookup_in_a_table_of_seven_converts_to_tflite():
 def test_an_export_that_loses_a_rare_label_is_far_and_one_tipped_answer_is_not():
     ham, spam, tie = ({"label": label, "score": score} for label, score in (("ham", 1.0), ("spam", 1.0), ("ham", 0.5)))
     expected = [ham] * 95 + [spam] * 4 + [tie]
-    assert distance.between(expected, [ham] * 100) > 0.5
-    assert distance.between(expected, [*expected[:-1], tie | {"label": "spam"}]) == 0
+    with pytest.raises(bk.InputError, match="was not written"):
+        agreement.judge(expected, [ham] * 100, "int8")
+    assert agreement.judge(expected, [*expected[:-1], tie | {"label": "spam"}], "int8").startswith("99.0%")
+
+
+def test_the_limit_of_nine_in_ten_holds_without_data():
+    expected = [{"label": "ab"[row % 2], "scores": {"a": 1.0 - row % 2, "b": row % 2 * 1.0}} for row in range(100)]
+    assert agreement.judge(expected, expected[1:11] + expected[10:], "int8").startswith("90.0%")
+    with pytest.raises(bk.InputError, match=r"only 89.0% of 100 answers to built-in"):
+        agreement.judge(expected, expected[1:12] + expected[11:], "int8")

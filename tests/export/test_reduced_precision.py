@@ -11,7 +11,7 @@ import serving_checks
 from support import assert_close, cli, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
-from bert_keras.export import agreement
+from bert_keras.export import distance
 
 TEXTS = ["ada lives in [MASK].", "the sky is [MASK], and the film is good, and bob left rome", "[MASK]"]
 
@@ -72,5 +72,5 @@ def test_generated_texts_agree_only_where_they_are_the_same(toy):
     model = bk.load(toy, "generation", max_length=16)
     (answer,) = model.answer(("text",), [{"text": "ada lives"}])
     as_served = answer | {"output": np.asarray(answer["output"]).item().decode()}
-    shares = [agreement.compare([answer], [one])[0] for one in (answer, as_served, answer | {"output": "臺北"})]
-    assert shares == [1, 1, 0]
+    others = (answer, as_served, answer | {"output": "臺北"})
+    assert [distance.between([answer], [one]).of_each[0] > 1 for one in others] == [False, False, True]

@@ -162,3 +162,10 @@ def test_rouge_equals_the_package(target, output):
 
 def test_rouge_counts_chinese_characters():
     assert rouge.scores("语言模型", "模型语言研究") == pytest.approx({"rouge_1": 0.8, "rouge_2": 0.5, "rouge_l": 0.4})
+
+
+@pytest.mark.slow
+def test_line_breaks_in_targets_are_learned_and_written(toy):
+    rows = [{"text": "who", "target": "ada\nbob"}, {"text": "where", "target": "paris.\n\nrome is red"}]
+    model = bk.finetune("generation", toy, rows, epochs=150, learning_rate=3e-3, max_length=64)
+    assert [answer["output"] for answer in model.predict(rows)] == [row["target"] for row in rows]

@@ -173,10 +173,10 @@ def test_the_check_of_an_export_refuses_a_broken_one_in_every_precision(trained)
         answers = pipeline.answer(fields, inputs)
         return [*answers[len(answers) // 2 :], *answers[: len(answers) // 2]]
 
-    agreement.verify(pipeline, pipeline.answer, examples, "none")
+    agreement.verify(pipeline, examples, "none", pipeline.answer)
     for broken, precision in itertools.product((zeros, unrelated), ("none", "float16", "bfloat16", "int8")):
         with pytest.raises(bk.InputError, match="was not written"):
-            agreement.verify(pipeline, broken, examples, precision)
+            agreement.verify(pipeline, examples, precision, broken)
 
 
 @pytest.mark.parametrize("options", [{}, {"inputs": "ids"}], ids=["text", "ids"])

@@ -27,8 +27,13 @@ def rows(source: Source) -> Iterator[tables.Row]:
     sample = list(itertools.islice(file.lines(), _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?', sample[0]) if sample else None  # Excel's own first line.
     given = given and _NAMED.get(given, given)
-    if given and (len(given) != 1 or given in '"\r\n'):
-        raise InputError(f"The separator is {quote(given)}. Give --separator one character, or tab.")
+    if given and set(given) & set('"\r\n'):
+        raise InputError(f"The separator is {quote(given)}. Give --separator no quote and no line break.")
+    if given and len(given) > 1:  # No program that writes such a file quotes its cells.
+        pattern, most = (r"\s+", 1) if given == tables.FIRST_SPACE else (re.escape(given), 0)
+        return (
+            (file.where(number), re.split(pattern, line, maxsplit=most)) for number, line in enumerate(file.lines(), 1)
+        )
     separator = given or (hint[1] if hint else _detect_delimiter(sample, source)) or "\n"  # No line holds a line feed.
     parse = _quoted if _quotes_are_quoting(file, separator) else _literal
     return (

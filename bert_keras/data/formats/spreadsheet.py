@@ -79,7 +79,7 @@ def _chosen_sheet(path: Path, name: str, known: set[str]) -> Any:
 
 def _shown(value: Any) -> str:
     if isinstance(value, str):
-        return value.replace("\r\n", "\n").replace("\r", "\n")  # As in a text file.
+        return value
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
     return Shown(as_text(value), int(value) if is_whole else value)
 

@@ -29,6 +29,10 @@ class HeadDescription:
         """The task's settings that follow from the model, whatever it was trained for."""
         return {}
 
+    def settings_if_unnamed(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Returns the settings that a checkpoint has for the task, though it does not name that as its own."""
+        return {}
+
     def settings_for(self, head: Head) -> dict[str, Any] | None:
         """The settings with which the task uses another library's head, or None if the head is for another task."""
         return {} if self.architecture and head.architecture == self.architecture else None

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bert_keras import modeling
+from bert_keras.checkpoints.generation_config import most_new_tokens
 from bert_keras.checkpoints.record import Checkpoint, Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
@@ -36,6 +38,7 @@ _SOURCE = dataclasses.replace(
     TEXT, names=(*TEXT.names, *names("source, src, input, prompt, article, abstract, instruction, 原文"))
 )
 _TARGETS = names("target, tgt, summary, title, output, completion, response, label, 标题, 標題, 摘要")
+_OWN_LINE_BREAKS, _NO_LINE_BREAKS = -1, -2  # In place of the mark, for vocabularies that have none.
 
 
 class _LanguageModelHead(HeadDescription):
@@ -43,6 +46,9 @@ class _LanguageModelHead(HeadDescription):
         if head.architecture == "ForCausalLM":
             return head.options | {"continues": True}
         return head.options if head.architecture == "ForConditionalGeneration" else None
+
+    def settings_if_unnamed(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        return checkpoint.head.read_generation_settings()
 
     def settings_of_model(self, checkpoint: Checkpoint) -> dict[str, Any]:
         return {"has_decoder": checkpoint.config.num_decoder_layers > 0}
@@ -100,7 +106,7 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
 
     @property
     def new_tokens(self) -> int:
-        return self.max_new_tokens or min(self.max_length // 4, 64)
+        return most_new_tokens(self.max_new_tokens, self.max_length)
 
     @property
     def generated_tokens(self) -> int:
@@ -152,7 +158,13 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
             is_unusual = tf.not_equal(is_spaced, spacing.is_usually_spaced(vocabulary, ids)) & (ids >= 0) & (places > 0)
             marks = tf.where(is_unusual, vocabulary.ids[vocabulary.mask], marks)
         ids = tf.where(tf.equal(places, counts), vocabulary.ids[vocabulary.separator], ids)
-        return {"as_target": tf.reshape(tf.stack([marks, ids], -1), [-1, 2 * (self.new_tokens + 1)])}
+        line_break = vocabulary.ids[vocabulary.mask] if self._has_marks(vocabulary) else _NO_LINE_BREAKS
+        return {
+            "as_target": tf.reshape(tf.stack([marks, ids], -1), [-1, 2 * (self.new_tokens + 1)]),
+            "line_break": tf.fill(
+                tf.shape(tokens.counts), _OWN_LINE_BREAKS if vocabulary.algorithm == "byte_bpe" else line_break
+            ),
+        }
 
     def _has_marks(self, vocabulary: Vocabulary) -> bool:
         return self.marks_spaces and vocabulary.algorithm == "wordpiece" and vocabulary.mask != vocabulary.unknown
@@ -178,16 +190,32 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
         return {"attention_mask": tf.expand_dims(inputs["segment_ids"] < 1, 1) | (columns <= flat.column(columns))}
 
     def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
-        sources, targets = featurize(examples), featurize([{"text": example["target"]} for example in examples])
+        sources = featurize(examples)
         first = [] if self.first_token_id is None else [self.first_token_id]
-        for row, ids in enumerate(targets["as_target"]):
-            whole = np.array([*first, *ids[ids >= 0]], np.int32)
+        for row, ids in enumerate(self._target_ids(examples, featurize, int(sources["line_break"][0]))):
+            whole = np.array([*first, *ids], np.int32)
             notes[f"<target was|targets were> cut, to the {self.new_tokens} tokens of max_new_tokens"] += (
                 len(whole) > self.new_tokens
             )
             labels = whole[: self.new_tokens]
             inputs = self._with_target(unit_inputs(sources, row), labels)
             yield inputs, {"labels": labels, "is_token": np.ones(len(labels)), "weight": len(labels)}
+
+    def _target_ids(self, examples: Sequence[Example], featurize: Featurize, mark: int) -> Iterator[list[int]]:
+        """Only byte-level BPE has tokens for line breaks. Under WordPiece, two marks stand for one."""
+        splits = mark != _OWN_LINE_BREAKS and self.marks_spaces
+        targets = [
+            example["target"].strip().splitlines() or [""] if splits else [example["target"]] for example in examples
+        ]
+        tokenized = iter(featurize([{"text": line} for lines in targets for line in lines])["as_target"])
+        for example, lines in zip(examples, targets, strict=True):
+            if len(lines) > 1 and mark == _NO_LINE_BREAKS:
+                raise InputError(
+                    f"{example.where}: the target has a line break, which this model's vocabulary cannot write. Put "
+                    "another sign in its place, or choose a model such as BERT, BART or GPT-2."
+                )
+            *earlier, last = (ids[ids >= 0].tolist() for ids in itertools.islice(tokenized, len(lines)))
+            yield [*(one for ids in earlier for one in [*ids[:-1], mark, mark]), *last]  # Each line ends in [SEP].
 
     def _with_target(self, source: Arrays, labels: np.ndarray) -> Arrays:
         places = np.arange(len(labels), dtype=np.int32)[None]

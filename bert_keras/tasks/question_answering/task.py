@@ -192,7 +192,6 @@ class QuestionAnswering(TakesKerasTargets, Calibrates, HasThresholds, Distills):
                 "candidate_answer": Span("context", "candidate_start", "candidate_end"),
             },
             lengths=dict.fromkeys(candidates.values(), "num_candidates"),
-            runners_up=("candidate_",),
         )
 
     def scorer(self, examples: Sequence[Example]) -> Scorer:

@@ -92,5 +92,4 @@ class Search(Embedding):
         return Outputs(
             layout={"hits": {"id": "hit_id", "score": "hit_score"} | outputs},
             labels={"hit_id": Labels("hit_number", self.ids)} | labels if self.ids else {},
-            runners_up=("hit_number",),
         )
