@@ -18,7 +18,7 @@ from bert_keras.modeling.embeddings import Embeddings
 from bert_keras.modeling.encoder import BertEncoder
 from bert_keras.search.index import Index
 from bert_keras.system.reporting import log
-from bert_keras.tasks.base.network import TaskNetwork
+from bert_keras.tasks.base.network import network_for
 from bert_keras.text.tokenizer import Tokenizer
 
 
@@ -43,7 +43,7 @@ def sharing_weights(pipeline: Pipeline, unpadded: bool | None = None, **settings
     check_range("max_length for this model", task.max_length, 8, encoder.config.max_length)
     unpadded = encoder.unpadded if unpadded is None else unpadded
     with dtype_policy("float32"):
-        network = TaskNetwork(BertEncoder(encoder.config, unpadded=unpadded, initializer=weights.unfilled), task)
+        network = network_for(BertEncoder(encoder.config, unpadded=unpadded, initializer=weights.unfilled), task)
     originals = layer_state.descendants(pipeline.network)
     for path, layer in layer_state.descendants(network).items():
         for own, original in zip(layer_state.own_weights(layer), layer_state.own_weights(originals[path]), strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_keras import samples
 from bert_keras.inference.pipeline import Pipeline
-from bert_keras.tasks.base.abilities import Generates, reads_masks
+from bert_keras.tasks.base.abilities import reads_masks
 from bert_keras.tasks.base.entities.task import EntityTask
 from bert_keras.text import made_up
 
@@ -54,7 +54,7 @@ def many(pipeline: Pipeline) -> list[dict[str, Any]]:
     fields = forms.pop("serving_default")
     made = _made_up_texts(pipeline)
     texts = [*varied_texts(), *itertools.islice(made, _MADE_UP)]
-    inputs = few(pipeline, fields, texts[::4] if isinstance(pipeline.task, Generates) else texts)
+    inputs = few(pipeline, fields, texts[::4] if pipeline.task.generated_tokens else texts)
     if isinstance(pipeline.task, EntityTask):
         inputs += _with_entities(pipeline, inputs, made)
     return inputs + [probe for other in forms.values() for probe in few(pipeline, other)]

@@ -21,7 +21,7 @@ from bert_keras.inference.predictor import Predictor
 from bert_keras.modeling import resizing
 from bert_keras.settings.options import Corpus, Data, ReadOptions
 from bert_keras.system.reporting import log, progress
-from bert_keras.tasks.base.abilities import Generates, reads_masks
+from bert_keras.tasks.base.abilities import reads_masks
 from bert_keras.tasks.base.task import Task
 from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.tasks.search import Search, keywords
@@ -38,7 +38,7 @@ def exportable(
     if trim_by is None:
         return pipeline
     task, vocabulary = pipeline.task, pipeline.vocabulary
-    if isinstance(task, Generates) or reads_masks(task):
+    if task.generated_tokens or reads_masks(task):
         raise InputError(
             f"The task {task.name} answers with tokens, so its answers would change. Leave out --trim_vocabulary."
         )

@@ -36,7 +36,7 @@ from bert_keras.settings.validation import check_names
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
 from bert_keras.tasks import TaskLike
-from bert_keras.tasks.base.abilities import Calibrates, ChoosesLabels, Generates
+from bert_keras.tasks.base.abilities import Calibrates, ChoosesLabels
 from bert_keras.tasks.base.head_description import SHARED_NAME
 from bert_keras.tasks.base.labels import labels_of
 from bert_keras.tasks.base.task import Task
@@ -101,7 +101,7 @@ def _read(
     for option, is_possible, tasks_with_it in (
         ("calibrate", isinstance(data.task, Calibrates), "tasks whose answers have scores"),
         ("abstain", isinstance(data.task, Classification), "classification"),
-        ("decoder_layers", isinstance(data.task, Generates), "generation"),
+        ("decoder_layers", data.task.generated_tokens > 0, "generation"),
         ("accuracy_budget", early_exit.is_asked(data), "early exit"),
     ):
         if request.given.get(option) and not is_possible:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bert_keras import migrations, tasks
+from bert_keras import migrations
 from bert_keras.errors import InputError, quote
 from bert_keras.inference.predictor import Predictor
+from bert_keras.tasks.base import registry
 
 if TYPE_CHECKING:
     from bert_keras.text.tokenizer import Tokenizer
@@ -16,13 +17,13 @@ EXTRAS = "assets.extra"  # The folder in which a SavedModel carries other files.
 
 
 class Exported(Predictor):
-    def __init__(self, path: Path, manifest: Mapping[str, Any], task: tasks.TaskLike | None) -> None:
+    def __init__(self, path: Path, manifest: Mapping[str, Any], task: registry.TaskLike | None) -> None:
         if manifest["task"] is None:
             raise InputError(
                 f"{path} is the export of a Keras model of your own, which has no task to predict with. "
                 "Open it with tf.saved_model.load."
             )
-        kind = tasks.task_class(task or manifest["task"])
+        kind = registry.task_class(task or manifest["task"])
         if kind.name != manifest["task"]:
             raise InputError(f"{path} was exported for {quote(manifest['task'])}. Leave out the task, or export again.")
         self.path, self.task = path.resolve(), kind.with_settings(migrations.task_settings(manifest["settings"]))

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bert_keras import tasks
 from bert_keras.checkpoints import native
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.errors import reading
 from bert_keras.inference.exported import Exported
+from bert_keras.tasks.base import registry
 from bert_keras.tasks.base.features import Arrays
 from bert_keras_runtime.interface import FORMAT_VERSION, Interface
 from bert_keras_runtime.lite_file import LiteFile
 
 
 class LiteModel(Exported):
-    def __init__(self, path: Path, task: tasks.TaskLike | None = None, expected_id: str | None = None) -> None:
+    def __init__(self, path: Path, task: registry.TaskLike | None = None, expected_id: str | None = None) -> None:
         self.file = LiteFile(path, expected_id=expected_id)
         super().__init__(path, self.file.manifest, task)
 

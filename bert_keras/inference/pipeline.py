@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import tensorflow as tf
 
-from bert_keras import tasks
 from bert_keras.checkpoints import hub_names, native, warm_start
 from bert_keras.checkpoints.record import ENCODER_PARTS, Checkpoint, TrainedRows, Weights, part_of
 from bert_keras.data.source import Report
@@ -24,11 +23,11 @@ from bert_keras.settings.validation import check_names, take
 from bert_keras.system import remote, tensorflow_process
 from bert_keras.system.reporting import log
 from bert_keras.system.storage import PathLike
-from bert_keras.tasks.base import by_length
-from bert_keras.tasks.base.abilities import Explains, Generates
+from bert_keras.tasks.base import by_length, registry
+from bert_keras.tasks.base.abilities import Explains
 from bert_keras.tasks.base.batches import TrainingBatches
 from bert_keras.tasks.base.labels import labels_of
-from bert_keras.tasks.base.network import TaskNetwork, exit_threshold_of, network_inputs
+from bert_keras.tasks.base.network import TaskNetwork, network_for, network_inputs
 from bert_keras.tasks.base.reading import read_labelled
 from bert_keras.tasks.base.task import Arrays, Task, Tensors
 from bert_keras.text.tokenizer import Tokenizer
@@ -76,11 +75,16 @@ class Pipeline(predictor.Predictor):
 
     @task.setter
     def task(self, task: Task) -> None:
-        self.network.task = task
+        self.network.task, self.network.task_once_trained = task, None
 
     @classmethod
     def create(
-        cls, task: tasks.TaskLike, model: PathLike, *, lowercase: bool | None = None, **settings: Unpack[CreateOptions]
+        cls,
+        task: registry.TaskLike,
+        model: PathLike,
+        *,
+        lowercase: bool | None = None,
+        **settings: Unpack[CreateOptions],
     ) -> "Pipeline":
         """A pipeline to train with `network.fit`.
 
@@ -120,7 +124,7 @@ class Pipeline(predictor.Predictor):
                 "Leave that out, or fine-tune the model with it."
             )
         pipeline = cls.from_checkpoint(checkpoint, chosen)
-        if pipeline.network.exits is not None and not checkpoint.has("early_exit"):
+        if "early_exit" in pipeline.network.own_layers() and not checkpoint.has("early_exit"):
             raise InputError(
                 f"{checkpoint.source} has no early exits. Add them with `bert-keras finetune --early_exit`."
             )
@@ -140,10 +144,10 @@ class Pipeline(predictor.Predictor):
             raise InputError(
                 f"{checkpoint.source} has no vocabulary. Save it as a preset with its tokenizer, and pass that folder."
             )
-        if not (isinstance(task, Generates) or checkpoint.config.family.has_decoder):
+        if not (task.generated_tokens or checkpoint.config.family.has_decoder):
             checkpoint = warm_start.without_decoder(checkpoint)
         uses_pooler = task.reads == "first" and not task.layer_mix
-        network = TaskNetwork(BertEncoder.from_checkpoint(checkpoint, uses_pooler, unpadded=unpadded), task)
+        network = network_for(BertEncoder.from_checkpoint(checkpoint, uses_pooler, unpadded=unpadded), task)
         own_layers = network.own_layers()
         checkpoint = head_transfer.with_head_for(checkpoint, task, network.head)
         for path, layer in own_layers.items():
@@ -161,16 +165,13 @@ class Pipeline(predictor.Predictor):
         tokenizer: Tokenizer | None = None,
         network: Callable[[Tensors], Tensors] | None = None,
     ) -> Tensors:
-        """decode(network(featurize(text))). TFLite's export passes a tokenizer made of its builtin ops."""
+        """Returns decode(network(featurize(text))). TFLite's export passes a tokenizer made of its builtin ops."""
         features = self.task.featurize(tokenizer or self.tokenizer, texts)
-        return finish(self.task.decode((network or self.head_outputs)(features), features), features)
+        outputs = (network or self.head_outputs)(features)
+        return finish(self.task.decode(outputs, features), features)
 
     def head_outputs(self, features: Tensors, tokens_a_pass: int = by_length.TOKENS_A_PASS) -> Tensors:
-        if (
-            self.task.max_tokens <= by_length.SHORT_ROW
-            or self.network.exits is not None
-            or isinstance(self.task, Generates)
-        ):
+        if self.task.max_tokens <= by_length.SHORT_ROW or self.network.reads_whole_batch:
             return self.network.run(features)
         return by_length.in_parts(
             self._network_outputs, network_inputs(features), self.task.reads == "all", tokens_a_pass
@@ -196,32 +197,34 @@ class Pipeline(predictor.Predictor):
     def fingerprint(self) -> str:
         return f"{self.checkpoint().checksum()} {self.vocabulary.settings()}"
 
-    def featurize(self, inputs: Sequence[dict[str, Any]]) -> Arrays:
-        """The features that `run` would make, for training."""
-        return {name: values.numpy() for name, values in self.in_graph(self._featurize, inputs).items()}
-
-    def _featurize(self, texts: dict[str, Text]) -> Tensors:
-        return self.task.featurize(self.tokenizer, texts)
+    def featurize(self, inputs: Sequence[dict[str, Any]], task: Task | None = None) -> Arrays:
+        """Returns the features that `run` would make, for training. `task` may have other settings than the model's."""
+        task = task or self.task
+        function = self._made_once("featurize", lambda: functools.partial(task.featurize, self.tokenizer), task)
+        return {name: values.numpy() for name, values in self.in_graph(function, inputs, task).items()}
 
     def features_and_tokens(self, texts: dict[str, Text]) -> tuple[Tensors, dict[str, Any]]:
-        return self._featurize(texts), {field: self.tokenizer.split(text) for field, text in texts.items()}
+        return self.task.featurize(self.tokenizer, texts), {
+            field: self.tokenizer.split(text) for field, text in texts.items()
+        }
 
     def explainer(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
         if not isinstance(self.task, Explains):
             raise InputError(
                 f"Explanations are for classification and regression, and the task is {self.task.name}. Leave them out."
             )
-        if exit_threshold_of(self.task):
+        if self.network.exits_early:
             raise InputError(
                 "Explanations follow the whole encoder, and this model exits early. Set exit_threshold to 0."
             )
-        return self._made_once(
-            Explainer, lambda: Explainer(self.rebuilt(early_exit=False) if self.network.exits else self)
-        )
+        has_exits = "early_exit" in self.network.own_layers()
+        return self._made_once(Explainer, lambda: Explainer(self.rebuilt(early_exit=False) if has_exits else self))
 
-    def in_graph(self, function: Callable[[dict[str, Text]], Any], inputs: Sequence[dict[str, Any]]) -> Any:
+    def in_graph(
+        self, function: Callable[[dict[str, Text]], Any], inputs: Sequence[dict[str, Any]], task: Task | None = None
+    ) -> Any:
         """`function` on inputs that have the same fields. It is traced once, for batches of any size."""
-        task = self.task
+        task = task or self.task
         fields = task.schema.fields_of(inputs[0])
 
         def trace() -> Any:
@@ -229,11 +232,11 @@ class Pipeline(predictor.Predictor):
             return traced.get_concrete_function(string_inputs.input_specs(task, fields))
 
         tensorflow_process.claim()
-        return self._made_once((function, fields), trace)(string_inputs.input_tensors(task, fields, inputs))
+        return self._made_once((function, fields), trace, task)(string_inputs.input_tensors(task, fields, inputs))
 
-    def _made_once(self, name: Any, make: Callable[[], Any]) -> Any:
+    def _made_once(self, name: Any, make: Callable[[], Any], task: Task | None = None) -> Any:
         """Once for each of the task's settings, however many threads ask at the same time."""
-        key = name, repr(self.task)
+        key = name, repr(task or self.task)
         with self._tracing:
             if key not in self._graphs:
                 self._graphs[key] = make()
@@ -242,7 +245,9 @@ class Pipeline(predictor.Predictor):
     def dataset(
         self, data: Data, batch_size: int = 32, seed: int = 0, **options: Unpack[ReadOptions]
     ) -> tf.data.Dataset:
-        """Training batches for `network.fit`.
+        """Training batches for `network.fit`. Making them changes nothing in the model.
+
+        What the first dataset shows, such as that texts come in pairs, holds for serving once the model is trained.
 
         Args:
             data: A labelled file, a list of dicts or a DataFrame.
@@ -262,9 +267,10 @@ class Pipeline(predictor.Predictor):
         check_names(options, ReadOptions)
         report = Report()
         examples = read_labelled(self.task, data, options, report=report)
-        # What the data shows, such as pairs or unanswerable questions, also holds for serving.
-        self.task = dataclasses.replace(self.task.with_settings_from_data(examples), trained_columns=report.columns)
-        batches = TrainingBatches(self.task, examples, self.featurize, batch_size, seed)
+        task = (self.network.task_once_trained or self.task).with_settings_from_data(examples)
+        task = dataclasses.replace(task, trained_columns=report.columns)
+        self.network.task_once_trained = self.network.task_once_trained or task
+        batches = TrainingBatches(task, examples, functools.partial(self.featurize, task=task), batch_size, seed)
         return epoch_dataset(functools.partial(batches.batch, in_buckets=True), batches.steps_per_epoch)
 
     def checkpoint(self) -> Checkpoint:

@@ -14,12 +14,12 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.data import beir, documents, writers
+from bert_keras.data import beir, writers
 from bert_keras.data.examples import Example
 from bert_keras.data.place import Place
 from bert_keras.data.source import Report
 from bert_keras.errors import InputError, check_range
-from bert_keras.inference import limits, written_rows
+from bert_keras.inference import limits, retrieval, written_rows
 from bert_keras.inference.batching import in_order
 from bert_keras.inference.evaluation import Evaluation
 from bert_keras.inference.journal import Journal
@@ -28,13 +28,10 @@ from bert_keras.settings.validation import check_names
 from bert_keras.system import remote, storage
 from bert_keras.system.reporting import counted, log, progress
 from bert_keras.system.storage import PathLike
-from bert_keras.tasks import BUILT_IN
-from bert_keras.tasks.base import ranking
-from bert_keras.tasks.base.abilities import Generates
+from bert_keras.tasks.base.abilities import EmbedsTexts
 from bert_keras.tasks.base.reading import read_labelled, stream_examples
+from bert_keras.tasks.base.registry import BUILT_IN
 from bert_keras.tasks.base.task import Arrays, Predict, Task
-from bert_keras.tasks.embedding.task import Embedding
-from bert_keras.tasks.search import Search
 from bert_keras_runtime import batching as runtime_batching
 from bert_keras_runtime.batching import TOKENS_A_BATCH
 from bert_keras_runtime.interface import Fields, Interface
@@ -68,7 +65,7 @@ class Predictor(abc.ABC):
                 outputs=task.describe_outputs(self.vocabulary),
                 max_bytes=limits.max_bytes(task),
                 max_tokens=task.max_tokens,
-                generated_tokens=task.generated_tokens if isinstance(task, Generates) else 0,
+                generated_tokens=task.generated_tokens,
             )
             described = self._described = task, interface
         return described[1]
@@ -190,7 +187,7 @@ class Predictor(abc.ABC):
             vectors = bk.load(TINY).embed(["Where is my parcel?", "It has not come."], kind="query")
         """
         task = self.task
-        if not isinstance(task, Embedding) or isinstance(task, Search):
+        if not isinstance(task, EmbedsTexts) or self.interface.outputs.vector is None:
             raise InputError(f'This model is for {task.name}, and gives no vectors. Load it with task="embedding".')
         if isinstance(texts, str):
             return self.embed([texts], kind, batch_size)[0]
@@ -262,7 +259,7 @@ class Predictor(abc.ABC):
         if beir.recognizes(data):
             if errors or other:
                 raise InputError("A folder in BEIR's layout gives scores alone. Leave out errors and against.")
-            return self.score_retrieval(storage.local(str(data)), batch_size, options)
+            return retrieval.scores(self.for_retrieval_benchmark(), storage.local(str(data)), batch_size, options)
 
         with writers.target(errors, data) if errors else contextlib.nullcontext() as errors_path:
             examples = read_labelled(self.task, data, options)
@@ -294,31 +291,9 @@ class Predictor(abc.ABC):
         """Loading needs to be given the class of a task of a user's own."""
         return None if self.task.name in BUILT_IN else type(self.task)
 
-    def score_retrieval(self, folder: Path, batch_size: int | None, options: ReadOptions) -> dict[str, float]:
-        """As the published scores are had: one vector for each document, of its title and as much text as fits."""
-        queries, judgments = beir.judged_queries(folder, options)
-        texts = list(queries.values())
-        if isinstance(self.task, Search):  # It has its documents already.
-            answers = self.predict(texts) if batch_size is None else self.predict(texts, batch_size=batch_size)
-            runs: list[ranking.Run] = [{hit["id"]: hit["score"] for hit in answer["hits"]} for answer in answers]
-        else:
-            runs = self._searched(texts, documents.read(folder / beir.CORPUS, options), batch_size)
-        return ranking.benchmark_scores(list(queries), runs, judgments)
-
-    def _searched(
-        self, queries: Sequence[str], corpus: Iterable[documents.Document], batch_size: int | None
-    ) -> list[ranking.Run]:
-        ids: list[str] = []
-
-        def texts() -> Iterator[str]:
-            for document in corpus:
-                ids.append(document.id or str(len(ids) + 1))
-                yield document.whole_text
-
-        vectors = self.embed(queries, "query", batch_size), self.embed(texts(), "document", batch_size)
-        assert isinstance(self.task, Embedding)  # `embed` refuses any other.
-        of_queries, of_documents = (ranking.comparable(side, self.task.similarity) for side in vectors)
-        return ranking.runs(of_queries, of_documents, ids, ranking.DEPTH + 1)  # One may be the query itself.
+    def for_retrieval_benchmark(self) -> "Predictor":
+        """Returns the model that is scored on a folder in BEIR's layout. An index gives one that returns more hits."""
+        return self
 
     def score(self, examples: Sequence[Example], most_mistakes: int = 0) -> Evaluation:
         with self.predicting() as predict:

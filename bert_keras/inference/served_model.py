@@ -1,5 +1,6 @@
 """A SavedModel behind `predict` and `evaluate`, so that what is scored is what ships."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_text  # noqa: F401  # It registers the tokenizer's ops.
 
-from bert_keras import tasks
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, listing, reading
 from bert_keras.inference import batching, string_inputs
 from bert_keras.inference.exported import EXTRAS, Exported
 from bert_keras.system import tensorflow_process
+from bert_keras.tasks.base import registry
 from bert_keras.tasks.base.features import Arrays
 from bert_keras_runtime import migrations as runtime_migrations
 from bert_keras_runtime.interface import FORMAT_VERSION
@@ -22,7 +23,7 @@ _FOREIGN_OPS = ("PyFunc", "File", "Dataset", "Reader", "Debug", "Print", "Summar
 
 
 class ServedModel(Exported):
-    def __init__(self, folder: Path, task: tasks.TaskLike | None = None) -> None:
+    def __init__(self, folder: Path, task: registry.TaskLike | None = None) -> None:
         extras = folder / EXTRAS
         if not native.recognizes(extras):
             raise InputError(
@@ -31,7 +32,7 @@ class ServedModel(Exported):
         manifest = native.read_manifest(extras, FORMAT_VERSION)
         super().__init__(folder, manifest, task)
         self.vocabulary = native.read_vocabulary(extras, FORMAT_VERSION)
-        self._stored = runtime_migrations.with_inputs_of(manifest, self.interface)
+        self._stored = dataclasses.replace(self.interface, **runtime_migrations.older_inputs(manifest))
         tensorflow_process.claim()
         with reading(folder):
             _check_ops(folder)

@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 
 from bert_keras.inference import limits
-from bert_keras.tasks.base.abilities import Generates
 from bert_keras.tasks.base.task import Task
 from bert_keras.text import unicode
 from bert_keras.text.tokenizer import to_strings
@@ -48,5 +47,6 @@ def decode_inputs(task: Task, strings: dict[str, tf.Tensor]) -> dict[str, unicod
         f: join_lines(task, strings[f]) if strings[f].shape.rank == 2 else strings[f]
         for f in task.schema.fields_of(strings)
     }
-    limit, keeps_end = limits.max_bytes(task), isinstance(task, Generates) and task.keeps_end
-    return {field: unicode.decode_strings(values, limit, keeps_end) for field, values in lines.items()}
+    return {
+        field: unicode.decode_strings(values, limits.max_bytes(task), task.keeps_end) for field, values in lines.items()
+    }

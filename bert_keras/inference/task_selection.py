@@ -9,12 +9,11 @@ from typing import Any
 
 import keras
 
-from bert_keras import tasks
 from bert_keras.checkpoints import formats
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.errors import InputError, quote, reading
-from bert_keras.system import remote
-from bert_keras.tasks.base import roles
+from bert_keras.system import keras_registry, remote
+from bert_keras.tasks.base import registry, roles
 from bert_keras.tasks.base.roles import Role
 from bert_keras.tasks.base.task import Task
 
@@ -30,7 +29,7 @@ def read_checkpoint(model: Any, lowercase: bool | None = None, for_training: boo
     checkpoint = formats.read(model, lowercase, for_training)
     if checkpoint.task and _was_retrained(checkpoint):
         checkpoint = dataclasses.replace(checkpoint, task=None, settings={})
-    for task in () if checkpoint.task else tasks.TASKS.values():
+    for task in () if checkpoint.task else registry.TASKS.values():
         settings = task.head_description.settings_for(checkpoint.head)
         if settings is not None:
             return dataclasses.replace(checkpoint, task=task.name, settings=settings)
@@ -39,8 +38,8 @@ def read_checkpoint(model: Any, lowercase: bool | None = None, for_training: boo
 
 def _was_retrained(checkpoint: Checkpoint) -> bool:
     """transformers keeps our key in config.json when it trains an export further, even for other labels."""
-    head, known = checkpoint.head, tasks.BUILT_IN.get(checkpoint.task or "")
-    if all(task.head_description.settings_for(head) is None for task in tasks.TASKS.values()):
+    head, known = checkpoint.head, registry.BUILT_IN.get(checkpoint.task or "")
+    if all(task.head_description.settings_for(head) is None for task in registry.TASKS.values()):
         return False
     if not known:
         return bool(head.labels) and tuple(checkpoint.settings.get("labels", head.labels)) != head.labels
@@ -57,8 +56,9 @@ def _was_retrained(checkpoint: Checkpoint) -> bool:
 def _read_keras_file(path: Path, lowercase: bool | None) -> Checkpoint:
     with reading(path), zipfile.ZipFile(path) as archive:
         stored = json.loads(archive.read("config.json"))
-    if stored.get("registered_name") != "bert_keras>TaskNetwork" or not stored["config"].get("vocabulary"):
-        lacks = "vocabulary" if stored.get("class_name") == "TaskNetwork" else "task of ours"
+    is_ours = stored.get("registered_name") in keras_registry.NETWORKS
+    if not is_ours or not stored["config"].get("vocabulary"):
+        lacks = "vocabulary" if is_ours else "task of ours"
         raise InputError(
             f"{path} has no {lacks}, so it is not a whole pipeline. Open it with keras.saving.load_model, "
             "or pass a folder that a pipeline's `save` wrote."
@@ -73,12 +73,12 @@ def _read_keras_file(path: Path, lowercase: bool | None) -> Checkpoint:
 
 def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) -> Task:
     """The task to predict with: the checkpoint's own unless one is given, at the length it was trained at."""
-    if task is None and checkpoint.task not in (None, *tasks.BUILT_IN):
+    if task is None and checkpoint.task not in (None, *registry.BUILT_IN):
         raise InputError(
             f"{checkpoint.source} was trained for {quote(checkpoint.task)}, a task of your own, and loading never "
             f"runs code from a model. Pass its class: load(..., task={checkpoint.task})."
         )
-    kind = tasks.task_class(task or checkpoint.task or tasks.DEFAULT_TASK)
+    kind = registry.task_class(task or checkpoint.task or registry.DEFAULT_TASK)
     limit = {"max_length": min(checkpoint.config.max_length, kind.longest_default_length)}
     stored = _stored_settings(checkpoint, kind)
     if (settings.get("num_beams") or 1) > 1:  # A checkpoint may sample by default.
@@ -91,7 +91,7 @@ def for_prediction(checkpoint: Checkpoint, task: Any, settings: dict[str, Any]) 
 
 
 def for_training(task: Any, checkpoint: Checkpoint, settings: dict[str, Any]) -> Task:
-    kind = tasks.task_class(task)
+    kind = registry.task_class(task)
     limit = {"max_length": min(checkpoint.config.max_length, kind.max_length)}
     stored = _stored_settings(checkpoint, kind)
     inherited = roles.without(Role.FROM_DATA, kind, stored)

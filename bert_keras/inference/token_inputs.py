@@ -3,8 +3,6 @@
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.tasks.base.abilities import PreparesTokenIds
 from bert_keras.tasks.base.task import Task, Tensors
-from bert_keras.tasks.multiple_choice import MultipleChoice
-from bert_keras.tasks.zero_shot import ByEntailment
 from bert_keras.text import packing
 
 
@@ -17,4 +15,4 @@ def features_of_ids(task: Task, inputs: Tensors, vocabulary: Vocabulary) -> Tens
 
 def decodes_rows(task: Task, vocabulary: Vocabulary) -> bool:
     """A span needs its text, and a choice the other rows. For those, the answer is the head's own outputs."""
-    return not (task.describe_outputs(vocabulary).spans or isinstance(task, MultipleChoice | ByEntailment))
+    return task.answers_rows_alone and not task.describe_outputs(vocabulary).spans

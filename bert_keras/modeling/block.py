@@ -46,24 +46,17 @@ class Block(basic_layers.BuiltLayer):
             self.add_parts(initialize)
 
     def add_parts(self, initialize: basic_layers.Initializer) -> None:
-        """A decoder's block has more."""
+        """Makes the further layers that a decoder's block has."""
 
     @staticmethod
     def attention_class(config: BertConfig) -> type[SelfAttention]:
         return SelfAttention if is_like_bert(config) else RelativesAttention
 
     def call(
-        self,
-        tokens: tf.Tensor,
-        padding_mask: tf.Tensor,
-        picks: tf.Tensor | None = None,
-        bias: tf.Tensor | None = None,
-        segment_ids: tf.Tensor | None = None,
-        wants_weights: bool = False,
-        training: bool = False,
+        self, tokens: tf.Tensor, padding_mask: tf.Tensor, training: bool = False, **needs: Any
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """[tokens, hidden] -> [tokens or picks, hidden], and the attention weights. See `Context` for the rest."""
-        context = Context(layout_of(padding_mask, self.unpadded), picks, bias, segment_ids, wants_weights)
+        """Maps [tokens, hidden] to the same, with the attention weights. `needs` are optional fields of `Context`."""
+        context = Context(layout_of(padding_mask, self.unpadded), **needs)
         attended, weights = self.attention.attend(self.attention_input(tokens), context, training)
         return self.after_attention(context.picked(tokens), attended, training), weights
 
@@ -71,18 +64,20 @@ class Block(basic_layers.BuiltLayer):
         return self.attention_norm(tokens) if self.config.family.pre_norm else tokens
 
     def after_attention(self, tokens: tf.Tensor, attended: tf.Tensor, training: bool) -> tf.Tensor:
-        dropout = functools.partial(self.dropout, training=training)
         if self.config.family.pre_norm:
-            tokens += dropout(attended)
-            return tokens + dropout(self.feed_forward(self.output_norm(tokens), training))
-        tokens = self.attention_norm(tokens + dropout(attended))
-        return self.output_norm(tokens + dropout(self.feed_forward(tokens, training)))
+            return self._after_attention_with_pre_norm(tokens, attended, training)
+        tokens = self.attention_norm(tokens + self.dropout(attended, training=training))
+        return self.output_norm(tokens + self.dropout(self.feed_forward(tokens, training), training=training))
 
     def feed_forward(self, tokens: tf.Tensor, training: bool) -> tf.Tensor:
         # LoRA is chosen to save memory, and GELU's intermediate results are the largest tensors that a step keeps.
         saves_memory = training and self.expand.lora_enabled
         activation = tf.recompute_grad(self.activation) if saves_memory else self.activation
         return self.contract(activation(self.expand(tokens)))
+
+    def _after_attention_with_pre_norm(self, tokens: tf.Tensor, attended: tf.Tensor, training: bool) -> tf.Tensor:
+        tokens += self.dropout(attended, training=training)
+        return tokens + self.dropout(self.feed_forward(self.output_norm(tokens), training), training=training)
 
     def compute_output_spec(self, tokens: keras.KerasTensor, *_: object, **__: object) -> tuple[keras.KerasTensor, ...]:
         weights = keras.KerasTensor((None, self.config.num_attention_heads, None, None), self.compute_dtype)

@@ -123,10 +123,8 @@ class DecoderContinuation(Continuation):
     """What a decoder continues is its start token. The source reaches it through cross-attention."""
 
     def __init__(self, encoder: BertEncoder, head: keras.Layer, inputs: dict[str, tf.Tensor]) -> None:
-        tokens, mask = encoder.embed(inputs), inputs["padding_mask"]
-        for index in range(encoder.config.num_hidden_layers):
-            tokens, _ = encoder.run_block(index, tokens, inputs)
-        encoded = encoder.to_batch([tokens, mask])
+        (states, _), mask = encoder.run_blocks(inputs), inputs["padding_mask"]
+        encoded = encoder.to_batch([states[-1], mask])
         self._encoded = [block.cross_attention.read(encoded, mask) for block in encoder.decoder.blocks]
         start = tf.fill([tf.shape(mask)[0], 1], encoder.config.decoder_start_token_id)
         super().__init__(encoder, head, {"token_ids": start, "padding_mask": tf.ones_like(start)})

@@ -12,13 +12,13 @@ from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig, ConfigChanges
 from bert_keras.errors import InputError, check_instance, check_range, listing
 from bert_keras.modeling import basic_layers, layer_state, resizing, weights
-from bert_keras.modeling.attention import mask_to_bias
 from bert_keras.modeling.block import Block
 from bert_keras.modeling.decoder import Decoder
 from bert_keras.modeling.embeddings import Embeddings
 from bert_keras.modeling.layout import layout_of
 from bert_keras.modeling.pooling import pool
 from bert_keras.modeling.positions import POSITIONS
+from bert_keras.modeling.relatives_attention import needs_of
 from bert_keras.settings.options import HubOptions, KerasOptions
 from bert_keras.settings.validation import check_names, take
 from bert_keras.system import remote
@@ -186,53 +186,55 @@ class BertEncoder(keras.Model):
         attentions: bool = False,
         **mode: bool,
     ) -> dict[str, Any]:
-        """The forward pass, on symbolic tensors or real ones.
+        """Runs the forward pass, on symbolic tensors or real ones: embeddings, blocks and pooler.
 
         A head that reads only `positions` [batch, picks] saves nearly all the work of the last block.
         `sequence_output` is then [batch, picks, hidden], and `pooled_output` is of the first pick.
-        `inputs` may also hold an `attention_mask` [batch, length, length], in which row i marks what token i may see,
-        and an `attention_bias` [batch, heads or 1, length, length], which is added to the encoder's scores.
-        With a decoder, the outputs are the decoder's. It reads `target_ids` and `target_mask`, or else the input again.
         """
-        padding_mask, depth = inputs["padding_mask"], self.config.num_hidden_layers
-        states, maps, bias = [self.embed(inputs, **mode)], [], inputs.get("attention_bias")
-        has_decoder = self.config.num_decoder_layers > 0
-        if "attention_mask" in inputs:
-            hidden = tf.expand_dims(mask_to_bias(inputs["attention_mask"], self.embeddings.compute_dtype), 1)
-            bias = hidden if bias is None else bias + hidden
-        for index in range(depth):
-            picks = positions if index == depth - 1 and not has_decoder else None
-            tokens, attention = self.run_block(index, states[-1], inputs, picks, bias, wants_weights=attentions, **mode)
-            states.append(tokens)
-            maps.append(attention)
+        if self.config.num_decoder_layers:
+            return self._encode_and_decode(inputs, positions, hidden_states, attentions, **mode)
+        states, weights = self.run_blocks(inputs, positions, attentions, **mode)
+        outputs = self.finish(states[-1], inputs["padding_mask"], positions)
+        return outputs | self._by_layer(inputs, states if hidden_states else [], weights if attentions else [])
 
-        if positions is not None and not depth:
-            states.append(layout_of(padding_mask, self.unpadded).pick(states[0], positions))
-        if has_decoder:
-            outputs = self._decoded(self.to_batch([states[-1], padding_mask]), inputs, positions, **mode)
-        else:
-            outputs = self.finish(states[-1], padding_mask, positions)
-        if hidden_states:
-            outputs["hidden_states"] = keras.ops.stack([self.to_batch([s, padding_mask]) for s in states], axis=1)
-        if attentions:
-            outputs["attentions"] = keras.ops.stack(maps, axis=1)
-        return outputs
+    def run_blocks(
+        self, inputs: dict[str, Any], positions: tf.Tensor | None = None, wants_weights: bool = False, **mode: bool
+    ) -> tuple[list[Any], list[Any]]:
+        """Returns the embeddings and each block's output, each [tokens, hidden], and each block's attention weights."""
+        states, weights, depth = [self.embed(inputs, **mode)], [], self.config.num_hidden_layers
+        for index in range(depth):
+            picks = positions if index == depth - 1 else None
+            tokens, attention = self.run_block(index, states[-1], inputs, picks, wants_weights=wants_weights, **mode)
+            states.append(tokens)
+            weights.append(attention)
+        if positions is not None and not depth:  # A table of static vectors has no block to pick them.
+            states.append(layout_of(inputs["padding_mask"], self.unpadded).pick(states[0], positions))
+        return states, weights
+
+    def _by_layer(self, inputs: dict[str, Any], states: list[Any], weights: list[Any]) -> dict[str, Any]:
+        batches = [self.to_batch([state, inputs["padding_mask"]]) for state in states]
+        lists = {"hidden_states": batches, "attentions": weights}
+        return {name: keras.ops.stack(values, axis=1) for name, values in lists.items() if values}
 
     def finish(self, tokens: Any, padding_mask: Any, positions: tf.Tensor | None) -> dict[str, Any]:
-        """The two outputs, from those of the last block."""
+        """Returns the encoder's two outputs, from the tokens that leave the last block."""
         if positions is not None:
             sequence = tf.reshape(tokens, [*tf.unstack(tf.shape(positions)), self.config.hidden_size])
             return {"sequence_output": sequence, "pooled_output": self.pooler(sequence)}
         sequence = self.to_batch([tokens, padding_mask])
         return {"sequence_output": sequence, "pooled_output": self._pooled(sequence, padding_mask)}
 
-    def _decoded(
-        self, encoded: Any, inputs: dict[str, Any], positions: tf.Tensor | None, **mode: bool
+    def _encode_and_decode(
+        self, inputs: dict[str, Any], positions: tf.Tensor | None, hidden_states: bool, attentions: bool, **mode: bool
     ) -> dict[str, Any]:
+        """Returns the decoder's outputs, for `target_ids` and `target_mask`, or else for the input again."""
+        states, weights = self.run_blocks(inputs, None, attentions, **mode)
+        encoded = self.to_batch([states[-1], inputs["padding_mask"]])
         ids, mask = inputs.get("target_ids", inputs["token_ids"]), inputs.get("target_mask", inputs["padding_mask"])
         sequence = self.decoder(ids, mask, encoded, inputs["padding_mask"], positions, **mode)
         pooled = self._pooled(sequence, mask) if positions is None else self.pooler(sequence)
-        return {"sequence_output": sequence, "pooled_output": pooled}
+        by_layer = self._by_layer(inputs, states if hidden_states else [], weights if attentions else [])
+        return {"sequence_output": sequence, "pooled_output": pooled} | by_layer
 
     def _pooled(self, sequence: Any, padding_mask: Any) -> Any:
         reads_first = self.config.classifier_pooling == "cls" and not self.config.family.pools_last
@@ -249,12 +251,11 @@ class BertEncoder(keras.Model):
         given = {"token_vectors": inputs["token_vectors"]} if "token_vectors" in inputs else {}
         return self.embeddings(inputs["token_ids"], inputs["segment_ids"], inputs["padding_mask"], **given, **mode)
 
-    def run_block(
-        self, index: int, tokens: Any, inputs: dict[str, Any], picks: Any = None, bias: Any = None, **mode: bool
-    ) -> Any:
+    def run_block(self, index: int, tokens: Any, inputs: dict[str, Any], picks: Any = None, **mode: bool) -> Any:
         block = self.blocks[index % len(self.blocks)]  # With shared layers, there is only one.
-        segment_ids = inputs["segment_ids"] if block.attention.positions.reads_segments else None
-        tokens, attention = block(tokens, inputs["padding_mask"], picks, bias, segment_ids, **mode)
+        tokens, attention = block(
+            tokens, inputs["padding_mask"], picks=picks, **needs_of(block.attention, inputs), **mode
+        )
         is_last = index == self.config.num_hidden_layers - 1
         return self.final_norm(tokens) if is_last and self.config.family.pre_norm else tokens, attention
 

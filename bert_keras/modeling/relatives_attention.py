@@ -1,5 +1,7 @@
 """Attention in BERT's relatives: other encodings of position, a causal mask, local windows and very long rows."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from bert_keras.config import BertConfig
@@ -12,6 +14,19 @@ from bert_keras.modeling.positions import Places
 def is_like_bert(config: BertConfig) -> bool:
     family = config.family
     return family.positions == "learned" and not family.causal and config.max_length <= long_rows.LONG
+
+
+def needs_of(attention: SelfAttention, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of `Context` that follow from the encoder's inputs. For BERT's own inputs there are none.
+
+    In an `attention_mask` [batch, length, length], row i marks what token i may see. An `attention_bias`
+    [batch, heads or 1, length, length] is added to the scores.
+    """
+    needs = {"segment_ids": inputs["segment_ids"]} if attention.positions.reads_segments else {}
+    biases = [inputs["attention_bias"]] if "attention_bias" in inputs else []
+    if "attention_mask" in inputs:
+        biases.append(tf.expand_dims(mask_to_bias(inputs["attention_mask"], attention.compute_dtype), 1))
+    return needs | {"bias": sum(biases[1:], biases[0])} if biases else needs
 
 
 @basic_layers.register

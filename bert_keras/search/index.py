@@ -288,10 +288,10 @@ class Index(Predictor):
         weights["search/passages/kernel"] = lambda: vectors.T
         return Pipeline.from_checkpoint(dataclasses.replace(checkpoint, weights=weights), task, self.embedder.tokenizer)
 
-    def score_retrieval(self, folder: Path, batch_size: int | None, options: ReadOptions) -> dict[str, float]:
+    def for_retrieval_benchmark(self) -> Predictor:
         deep = copy.copy(self)
         deep.task = dataclasses.replace(self.task, top_k=ranking.DEPTH + 1)  # One may be the query itself.
-        return Predictor.score_retrieval(deep, folder, batch_size, options)
+        return deep
 
 
 def _checked_reranker(reranker: Any) -> Predictor | None:

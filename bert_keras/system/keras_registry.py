@@ -10,12 +10,12 @@ import wrapt
 _CLASSES: tuple[str, ...] = (
     "BertEncoder",
     "BertPretrainer",
-    "TaskNetwork",
     "BertAdamW",
     "WarmupThenLinearDecay",
     "Tokenizer",
 )
 _CLASSES += ("Embeddings", "Block", "LayerNorm", "ToBatch", "Pooler", "CRF", "LayerMix", "Pooling")
+NETWORKS = tuple(f"bert_keras>{kind}Network" for kind in ("Task", "EarlyExit", "Embedding", "Generation"))
 
 
 class _Placeholder(NamedTuple):
@@ -34,3 +34,5 @@ def register_with_keras() -> None:
     def add_placeholders(keras: ModuleType) -> None:
         for name in _CLASSES:
             keras.saving.get_custom_objects().setdefault(f"bert_keras>{name}", _Placeholder(f"bert_keras>{name}"))
+        for name in NETWORKS:  # `TaskNetwork.from_config` makes the kind that the stored task needs.
+            keras.saving.get_custom_objects().setdefault(name, _Placeholder(NETWORKS[0]))

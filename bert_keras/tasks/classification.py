@@ -169,6 +169,11 @@ class Classification(SequenceTask, ChoosesLabels, TakesKerasTargets, GrowsLabels
         found = label_names.learn(example["label"] for example in examples)
         return dataclasses.replace(self, labels=self.labels + label_names.not_among(found, self.labels))
 
+    def network_class(self) -> type | None:
+        from bert_keras.tasks.networks.early_exit import EarlyExitNetwork  # It imports TensorFlow.
+
+        return EarlyExitNetwork if self.early_exit else None
+
     def head(self, config: BertConfig) -> keras.Layer:
         label_names.check(self.labels, self.name, at_least=2)
         return modeling.heads.LinearHead(config, len(self.labels))

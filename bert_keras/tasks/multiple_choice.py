@@ -121,6 +121,7 @@ class MultipleChoice(TakesKerasTargets, Calibrates):
         *_CHOICE_COLUMNS,
         Column("question", ("question", "query", "问题"), required=False),  # About a passage, which is then the text.
     )
+    answers_rows_alone = False
     main_metric = "accuracy"
     measures = ("loss", "accuracy")
     reads = "first"

@@ -79,6 +79,7 @@ class ByEntailment(SequenceTask):
     template: str = "This example is {}."
     multi_label: bool = False
     nli_labels: tuple[str, ...] = ()  # The model's own.
+    answers_rows_alone = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

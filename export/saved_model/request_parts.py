@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from bert_keras.export import tracing
 from bert_keras.tasks.base import by_length
-from bert_keras.tasks.base.abilities import Generates
 from bert_keras.tasks.base.task import Task, Tensors
 from bert_keras.text import flat
 from bert_keras_runtime.interface import MAX_CHOICES
@@ -18,7 +17,7 @@ Signature = Callable[[Tensors], Tensors]
 
 def needs_parts(task: Task) -> bool:
     """Otherwise, a batch of 32 is small whatever its texts are."""
-    return task.max_tokens > 2 * by_length.SHORT_ROW or bool(task.schema.list_fields) or isinstance(task, Generates)
+    return task.max_tokens > 2 * by_length.SHORT_ROW or bool(task.schema.list_fields) or task.generated_tokens > 0
 
 
 def text_costs(task: Task, strings: Tensors) -> tf.Tensor:
@@ -37,7 +36,7 @@ def row_costs(task: Task, inputs: Tensors) -> tf.Tensor:
 
 def _generation_cost(task: Task) -> int:
     """A generated token has a logit for every token of the vocabulary, so it weighs more than one that is read."""
-    return 4 * task.generated_tokens if isinstance(task, Generates) else 0
+    return 4 * task.generated_tokens
 
 
 def in_parts(function: Signature, inputs: Tensors, costs: tf.Tensor) -> Tensors:

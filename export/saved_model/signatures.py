@@ -19,7 +19,18 @@ from bert_keras.text.unicode import Text
 ID_SPECS = {name: tf.TensorSpec([None, None], tf.int32, name) for name in packing.ENCODER_INPUTS}
 
 
+def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:
+    """Answers a batch of raw texts. Every text signature is this function, traced into a graph."""
+    task = pipeline.task
+    texts = string_inputs.decode_inputs(task, strings)  # UTF-8 bytes become code points.
+    features = task.featurize(pipeline.tokenizer, texts)  # Token ids, segment ids and the padding mask.
+    outputs = pipeline.head_outputs(features)  # The network: the encoder and the task's head.
+    answer = finish(task.decode(outputs, features), features)  # Label ids, scores and offsets.
+    return _with_spans(pipeline, _with_names(pipeline, answer), texts)  # A client gets strings too.
+
+
 def serving_signatures(pipeline: Pipeline) -> dict[str, Any]:
+    """Returns the traced functions by name: two for each form of text input, and those for callers who tokenize."""
     signatures = {}
     for name, fields in pipeline.task.schema.forms.items():
         signatures[name], signatures[json_name(name)] = _text_signatures(pipeline, fields)
@@ -92,21 +103,21 @@ def may_be_split(pipeline: Pipeline, signatures: dict[str, Any]) -> bool:
     return True
 
 
-def _answer_text(pipeline: Pipeline, strings: Tensors) -> Tensors:
-    texts = string_inputs.decode_inputs(pipeline.task, strings)
-    answer = _with_names(pipeline, pipeline.run(texts))
+def _with_spans(pipeline: Pipeline, answer: Tensors, texts: dict[str, Text]) -> Tensors:
+    """Adds the text of each span, such as an entity or an answer, to its offsets."""
+    spans = {}
     for name, span in pipeline.interface.outputs.spans.items():
         field = span_field(span, texts)
         text = texts[field]
         if field in pipeline.task.schema.list_fields:  # Its items are separated by spaces, as in Python.
-            text = text._replace(
-                code_points=tf.where(tf.equal(text.code_points, unicode.LINE_FEED), ord(" "), text.code_points)
-            )
-        answer[name] = _cut(text, answer[span.start], answer[span.end])
-    return answer
+            is_break = tf.equal(text.code_points, unicode.LINE_FEED)
+            text = text._replace(code_points=tf.where(is_break, ord(" "), text.code_points))
+        spans[name] = _cut(text, answer[span.start], answer[span.end])
+    return answer | spans
 
 
 def _with_names(pipeline: Pipeline, answer: Tensors) -> Tensors:
+    """Adds the name of each label to its id. An id of -1 is padding, and gets an empty name."""
     outputs = pipeline.interface.outputs.labels.items()
     return answer | {name: tf.gather(["", *names], answer[ids] + 1) for name, (ids, names) in outputs if ids in answer}
 

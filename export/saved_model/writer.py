@@ -1,4 +1,7 @@
-"""A SavedModel for stock TF Serving: a numbered version that is verified, and then appears in one step."""
+"""A SavedModel for stock TF Serving: a numbered version that is verified, and then appears in one step.
+
+`signatures.py` begins with what is served, decode(network(featurize(text))). This file traces, writes and checks it.
+"""
 
 import functools
 import json
@@ -10,13 +13,14 @@ from typing import Any, NamedTuple, Unpack
 
 import keras
 import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
 
 from bert_keras.checkpoints import native
 from bert_keras.errors import InputError, check_choice, quote
 from bert_keras.export import agreement, description, own_copy, probes, tracing, trimmed_model
 from bert_keras.export.agreement import Examples
 from bert_keras.export.keras_models import KerasExport, nodes_of_type
-from bert_keras.export.saved_model import batching_config, signatures, verification, warmup
+from bert_keras.export.saved_model import batching_config, signatures, verification
 from bert_keras.export.saved_model.reduced_precision import PRECISIONS, ReducedPipeline, ServingReduction
 from bert_keras.inference.batching import split_rows
 from bert_keras.inference.exported import EXTRAS, versions
@@ -121,8 +125,20 @@ def _write(version: _Version, folder: Path, quantize: str) -> None:
     except tf.errors.OpError as error:
         raise OSError(error.message) from error
     (folder / EXTRAS).mkdir()
-    warmup.write(folder / EXTRAS, version.requests)
+    _write_warmup(folder / EXTRAS, version.requests)
     version.describe(folder / EXTRAS, may_split=version.may_split, quantize=quantize)
+
+
+def _write_warmup(folder: Path, requests: dict[str, Tensors]) -> None:
+    """Writes a request for each signature, which TF Serving replays before the version takes traffic."""
+    with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as file:
+        for signature, inputs in requests.items():
+            record = prediction_log_pb2.PredictionLog()
+            request = record.predict_log.request
+            request.model_spec.signature_name = signature
+            for name, values in inputs.items():
+                request.inputs[name].CopyFrom(tf.make_tensor_proto(values.numpy(), values.dtype))
+            file.write(record.SerializeToString())
 
 
 def _of_pipeline(pipeline: Pipeline, quantize: str, data: Data | None, options: ReadOptions) -> _Version:

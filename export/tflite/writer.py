@@ -20,7 +20,6 @@ from bert_keras.settings.options import Corpus, Data, ReadOptions
 from bert_keras.settings.validation import check_names
 from bert_keras.system import remote, storage
 from bert_keras.system.reporting import log
-from bert_keras.tasks.base.abilities import Generates
 from bert_keras.tasks.base.features import Arrays
 from bert_keras.tasks.base.task import Task
 from bert_keras_runtime.lite_file import to_utf8
@@ -67,7 +66,7 @@ def tflite(
         keras_writer.write(pipeline, path, quantize, inputs, fixed_length, max_bytes, data, options)
         return path
     model = trimmed_model.exportable(pipeline, trim_vocabulary, data, options)
-    if isinstance(model.task, Generates):
+    if model.task.generated_tokens:
         raise InputError(
             "A model that generates has no TFLite form: its cache grows with every token, and it ends in string ops "
             "that TFLite lacks. Export a SavedModel."

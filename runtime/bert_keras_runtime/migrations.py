@@ -1,23 +1,17 @@
 """Exports of format version 1 do not describe their inputs and outputs, so this is what each task's were then."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from bert_keras_runtime.interface import Interface
+from typing import Any
 
 _TEXT = {"serving_default": ["text"]}
 _UNKNOWN_LIMIT = 2**31 - 1  # These files cut a text themselves.
 
 
-def with_inputs_of(manifest: Mapping[str, Any], interface: "Interface") -> "Interface":
-    """Today's interface of a task, fitted to an export. A multiple-choice model's had no input for a question."""
+def older_inputs(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of today's `Interface` that differ in this export. Multiple choice had no `question` input."""
     if manifest["format_version"] > 1 or manifest["task"] != "multiple_choice":
-        return interface
-    return dataclasses.replace(
-        interface, forms={"serving_default": ("text", "choices")}, prefixes={"question": "choices"}
-    )
+        return {}
+    return {"forms": {"serving_default": ("text", "choices")}, "prefixes": {"question": "choices"}}
 
 
 def interface_of_version_1(manifest: Mapping[str, Any], own_fields: Sequence[str]) -> dict[str, Any]:

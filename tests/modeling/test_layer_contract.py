@@ -11,7 +11,7 @@ from bert_keras.modeling import encoder, heads
 from bert_keras.modeling.block import Block
 from bert_keras.modeling.embeddings import Embeddings
 from bert_keras.tasks import TASKS
-from bert_keras.tasks.base.network import TaskNetwork
+from bert_keras.tasks.base.network import network_for
 
 CONFIG, IDS = toy_config(), toy_tokenizer()(["ada lives in paris", "bob"])
 VECTORS = tf.random.stateless_normal([2, 6, 32], [0, 0])
@@ -45,7 +45,7 @@ LAYERS = {
         [IDS | {"masked_positions": tf.ones([2, 1], tf.int32)}],
     ),
     "TaskNetwork": (
-        lambda **o: TaskNetwork(under(o), TASKS["classification"](labels=("a", "b"), early_exit=True), **o),
+        lambda **o: network_for(under(o), TASKS["classification"](labels=("a", "b"), early_exit=True), **o),
         [IDS],
     ),
 }

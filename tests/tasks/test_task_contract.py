@@ -20,7 +20,6 @@ import bert_keras_runtime
 from bert_keras.export import agreement
 from bert_keras.export.saved_model.reduced_precision import ReducedPipeline
 from bert_keras.tasks import TASKS
-from bert_keras.tasks.base.abilities import Generates
 from bert_keras.text.packing import ENCODER_INPUTS
 
 VARIANTS = {name: (name, {}) for name in TASKS} | {
@@ -181,7 +180,7 @@ def test_the_check_of_an_export_refuses_a_broken_one_in_every_precision(trained)
 
 @pytest.mark.parametrize("options", [{}, {"inputs": "ids"}], ids=["text", "ids"])
 def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
-    if isinstance(trained.pipeline.task, Generates):
+    if trained.pipeline.task.generated_tokens:
         pytest.skip("TFLite is refused for generation.")
     path = bk.export.tflite(trained.pipeline, tmp_path / "model.tflite", **options)
     interpreter = Interpreter(str(path))
@@ -198,7 +197,7 @@ def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
 @pytest.mark.slow
 def test_its_fixed_size_tflite_file_equals_it_in_litert_js(trained, tmp_path):
     pipeline = trained.pipeline
-    if isinstance(pipeline.task, Generates):
+    if pipeline.task.generated_tokens:
         pytest.skip("TFLite is refused for generation.")
     path = bk.export.tflite(pipeline, tmp_path / "model.tflite", inputs="text", fixed_length=32, max_bytes=600)
     assert_close(bk.load(path).predict(trained.inputs), trained.predictions)

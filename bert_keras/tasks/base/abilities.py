@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from bert_keras.tasks.base.distillation import Distiller
 from bert_keras.tasks.base.task import Task, Tensors
 from bert_keras.training.losses import Compared
 from bert_keras_runtime.outputs import Prediction
-
-if TYPE_CHECKING:
-    from bert_keras.tasks.base.network import TaskNetwork
 
 
 class TakesKerasTargets(Task):
@@ -124,28 +121,16 @@ class PreparesTokenIds(Task):
     def features_of_ids(self, inputs: Tensors, vocabulary: Vocabulary) -> Tensors: ...
 
 
-class Generates(Task):
-    """An answer takes many passes through the network."""
+class EmbedsTexts(Task):
+    """Its encoder gives a vector for a text, by which documents can be ranked for a query."""
 
-    @property
-    @abc.abstractmethod
-    def generated_tokens(self) -> int:
-        """The most tokens that are tried for one example, over all its beams."""
-
-    @property
-    def keeps_end(self) -> bool:
-        """Whether it is the beginning of a long text that is cut, as for a prompt that is continued."""
-        return False
+    similarity: str
 
     @abc.abstractmethod
-    def attention(self, inputs: Tensors) -> Tensors:
-        """What the encoder needs beside these rows in training, such as an `attention_mask`."""
-
-    @abc.abstractmethod
-    def generate(self, network: TaskNetwork, inputs: Tensors) -> Tensors:
-        """What `decode` gets in place of the head's outputs."""
+    def as_input(self, text: str, kind: str | None) -> dict[str, Any]:
+        """Returns the example for a text whose kind is "query", "document" or None."""
 
 
 def reads_masks(task: Task) -> bool:
     """Whether the mask token in a text is that token, and not text."""
-    return task.reads == "positions" and not isinstance(task, Generates)
+    return task.reads == "positions" and not task.generated_tokens

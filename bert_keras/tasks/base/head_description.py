@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bert_keras.checkpoints.record import Checkpoint, Head
 from bert_keras.tasks.base.labels import labels_of
 from bert_keras.tasks.base.roles import Role, names_with
-
-if TYPE_CHECKING:
-    from bert_keras.tasks.base.task import Task
 
 SHARED_NAME = "classifier"  # Several tasks store their head under it, so only the task that trained it may use it.
 
@@ -37,7 +34,7 @@ class HeadDescription:
         """The settings with which the task uses another library's head, or None if the head is for another task."""
         return {} if self.architecture and head.architecture == self.architecture else None
 
-    def describe(self, task: Task) -> Head:
+    def describe(self, task: Any) -> Head:
         return Head(
             architecture=self.architecture,
             problem_type=self.problem_type,
@@ -45,7 +42,7 @@ class HeadDescription:
             layer_of_setting={"layer_mix": "layer_mix", **self.optional_layers},
         )
 
-    def fits(self, task: Task, trained: Task) -> bool:
+    def fits(self, task: Any, trained: Any) -> bool:
         """Whether the head of `trained` means the same for `task`."""
         shaping = names_with(Role.SHAPES_HEAD, task)
         is_alike = all(getattr(task, name) == getattr(trained, name) for name in shaping)

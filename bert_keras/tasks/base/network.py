@@ -9,42 +9,33 @@ import tensorflow as tf
 from bert_keras import migrations
 from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.checkpoints.vocabulary import Vocabulary
-from bert_keras.config import BertConfig
 from bert_keras.errors import InputError
 from bert_keras.modeling import basic_layers, layer_state, layout, weights
 from bert_keras.modeling.encoder import BertEncoder
-from bert_keras.modeling.exits import Exits
 from bert_keras.modeling.pooling import LayerMix, pool
-from bert_keras.tasks import BUILT_IN, task_class
 from bert_keras.tasks.base import by_length
-from bert_keras.tasks.base.abilities import Generates, TakesKerasTargets
-from bert_keras.tasks.base.entities.task import EntityTask
+from bert_keras.tasks.base.abilities import TakesKerasTargets
+from bert_keras.tasks.base.registry import BUILT_IN, task_class
 from bert_keras.tasks.base.task import Task, Tensors
-from bert_keras.tasks.classification import Classification
-from bert_keras.tasks.embedding import cached_gradients
-from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.text import packing
-from bert_keras.training import static_shapes
 from bert_keras.training.losses import Compared
-from bert_keras.training.step import Gradients, ModelWithLoss
+from bert_keras.training.step import ModelWithLoss
 
 
 @keras.saving.register_keras_serializable("bert_keras")
 class TaskNetwork(ModelWithLoss):
-    """From the encoder's inputs to the head's outputs, row by row."""
+    """From the encoder's inputs to the head's outputs, row by row. `network_for` makes a task's own kind."""
+
+    reads_whole_batch = False  # Whether `run` must get a batch as it is, and not in parts of like lengths.
 
     def __init__(self, encoder: BertEncoder, task: Task, **options: Any) -> None:
-        if encoder.config.family.causal and not isinstance(task, Generates):
+        if encoder.config.family.causal and not task.generated_tokens:
             raise InputError(
                 f"A {encoder.config.model_type} model reads from left to right, and is for generation, not for "
                 f"{task.name}. Choose a model such as BERT."
             )
-        if encoder.config.num_decoder_layers and (
-            task.layer_mix or (isinstance(task, Classification) and task.early_exit)
-        ):
-            raise InputError(
-                "layer_mix and early_exit read an encoder's layers, and this model has a decoder. Leave them out."
-            )
+        if encoder.config.num_decoder_layers and task.layer_mix:
+            raise InputError("layer_mix reads an encoder's layers, and this model has a decoder. Leave it out.")
         with basic_layers.dtype_policy(options.get("dtype") or encoder.dtype_policy):
             super().__init__(
                 weight_keys=dict.fromkeys(task.measures, "weight"),
@@ -55,7 +46,8 @@ class TaskNetwork(ModelWithLoss):
             self.encoder, self.task = encoder, task
             self.vocabulary: Vocabulary | None = None  # A pipeline sets it, so that a .keras file is a whole model.
             self.head = task.head(encoder.config)
-            self.exits: Any = _exits(task, encoder.config)
+            self.task_once_trained: Task | None = None  # With what a pipeline's first dataset showed of its data.
+            self.add_parts()
             if task.layer_mix:
                 encoder.trainable = False
                 self.layer_mix = LayerMix()
@@ -64,6 +56,22 @@ class TaskNetwork(ModelWithLoss):
         self._call_on_blanks()  # A user's head may make its weights on its first call.
         if not options.get("trainable", True):
             self.trainable = False  # Passes it on to the layers.
+
+    @property
+    def exits_early(self) -> bool:
+        """Whether a text may leave the encoder before its last block."""
+        return False
+
+    def add_parts(self) -> None:
+        """Makes the layers that a subclass has beside the head."""
+
+    def make_train_function(self, *arguments: Any, **keywords: Any) -> Any:
+        self._adopt_settings_of_data()
+        return super().make_train_function(*arguments, **keywords)
+
+    def _adopt_settings_of_data(self) -> None:
+        """What the training data shows, such as pairs or unanswerable questions, holds once the model learns it."""
+        self.task, self.task_once_trained = self.task_once_trained or self.task, None
 
     @property
     def pools_each_token(self) -> bool:
@@ -82,6 +90,8 @@ class TaskNetwork(ModelWithLoss):
         return self._call_head(encoded, tf.ones([1, 1], tf.int32), training=False)
 
     def call(self, inputs: Tensors, training: bool = False) -> Tensors:
+        if training:  # A user's own training loop never calls `fit`.
+            self._adopt_settings_of_data()
         inputs = packing.as_features(inputs) if inputs["token_ids"].shape.rank == 3 else inputs
         room = layout.room.get(None)
         if room is None or room.sequences is None:
@@ -91,21 +101,23 @@ class TaskNetwork(ModelWithLoss):
         )
 
     def _outputs(self, inputs: Tensors, training: bool) -> Tensors:
-        positions = inputs.get("positions")
-        if self.task.layer_mix:
-            encoded = self.encoder.encode(inputs, hidden_states=True, training=False)
-            mixed = self.layer_mix(encoded["hidden_states"])
-            # A frozen [CLS] was never taught to sum a text up, so the mean stands in for it.
-            encoded["pooled_output"] = pool(mixed, inputs["padding_mask"], "mean")
-            encoded["sequence_output"] = mixed if positions is None else tf.gather(mixed, positions, batch_dims=1)
-        else:
-            if self.task.reads == "first":
-                positions = self.encoder.pooled_positions(inputs["padding_mask"])
-            if isinstance(self.task, Generates):
-                inputs = inputs | self.task.attention(inputs)
-            pools_layers = isinstance(self.task, Embedding) and bool(self.task.layers)
-            encoded = self.encoder.encode(inputs, positions, hidden_states=pools_layers, training=training)
+        encoded = self._mix_layers(inputs) if self.task.layer_mix else self.encode(inputs, training)
         return self._call_head(encoded, inputs["padding_mask"], training)
+
+    def encode(self, inputs: Tensors, training: bool) -> Tensors:
+        """Returns the encoder's outputs, for only the tokens that the head reads."""
+        reads_first = self.task.reads == "first"
+        positions = self.encoder.pooled_positions(inputs["padding_mask"]) if reads_first else inputs.get("positions")
+        return self.encoder.encode(inputs, positions, training=training)
+
+    def _mix_layers(self, inputs: Tensors) -> Tensors:
+        encoded = self.encoder.encode(inputs, hidden_states=True, training=False)
+        mixed, positions = self.layer_mix(encoded["hidden_states"]), inputs.get("positions")
+        return encoded | {
+            # A frozen [CLS] was never taught to sum a text up, so the mean stands in for it.
+            "pooled_output": pool(mixed, inputs["padding_mask"], "mean"),
+            "sequence_output": mixed if positions is None else tf.gather(mixed, positions, batch_dims=1),
+        }
 
     def _call_head(self, encoded: Tensors, padding_mask: tf.Tensor, training: bool) -> Tensors:
         table = basic_layers.table_of(self.encoder.embeddings.tokens)
@@ -117,57 +129,23 @@ class TaskNetwork(ModelWithLoss):
         return {name: tf.cast(values, tf.float32) for name, values in outputs.items()}
 
     def run(self, features: Tensors, for_tflite: bool = False) -> Tensors:
-        """`call` for prediction, on the features that are inputs. Here alone are early exits taken."""
-        inputs = network_inputs(features)
-        if isinstance(self.task, Generates):
-            return self.task.generate(self, inputs)
-        if self.exits is None:
-            return self(inputs)
-        if threshold := exit_threshold_of(self.task):
-            return self.exits.run(self.encoder, inputs, self._head_logits, threshold, inline=for_tflite)
-        depth = tf.fill(tf.shape(inputs["token_ids"])[:1], self.encoder.config.num_hidden_layers)
-        return self(inputs) | {"exit_layer": depth}
-
-    def logits_by_layer(self, features: Tensors) -> tf.Tensor:
-        return self.exits.all_logits(self.encoder, features, self._head_logits)
-
-    def _head_logits(self, encoded: Tensors) -> tf.Tensor:
-        return self.head(encoded)["logits"]
+        """Returns what the task's `decode` gets. Here it is the head's outputs."""
+        return self(network_inputs(features))
 
     def measure(self, inputs: Tensors, targets: Tensors, training: bool) -> Tensors:
-        features = packing.as_features({name: values for name, values in inputs.items() if name != "vectors"})
+        features = packing.as_features(inputs)
         if self.task.reads == "first" and not self.jit_compile:  # Only XLA needs the dataset's rounded lengths.
             columns = tf.range(tf.shape(features["padding_mask"])[1]) + 1
             length = tf.reduce_max(tf.where(tf.cast(features["padding_mask"], tf.bool), columns, 1))
             features |= {name: features[name][:, :length] for name in packing.ENCODER_INPUTS}
-        if "vectors" in inputs:
-            outputs = {"embedding": inputs["vectors"]}
-        elif self.task.compares_instances and not self.jit_compile:  # A short query has a long document.
-            outputs = by_length.in_two_parts(lambda part: self(part, training=training), network_inputs(features))
-        else:
-            outputs = self(network_inputs(features), training=training)
+        return self.measure_outputs(self(network_inputs(features), training=training), features, targets, training)
+
+    def measure_outputs(self, outputs: Tensors, features: Tensors, targets: Tensors, training: bool) -> Tensors:
+        """Returns the task's loss and metrics of each instance, or those that the user compiled the model with."""
         measures = self.task.loss(outputs, features, targets)
         return self.user_losses.apply(
             measures, lambda: {"logits": self._compare(outputs, features, targets)}, targets, training
         )
-
-    def train_step(self, batch: tuple[Tensors, ...]) -> Tensors:
-        if self.accumulation_steps == 1 or not self.task.compares_instances:
-            return super().train_step(batch)
-        inputs, targets, batch_mean = self.unpack(batch)
-
-        def differentiate(inputs: Tensors, targets: Tensors) -> tuple[Gradients, Tensors]:
-            def loss_of(vectors: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
-                rows = static_shapes.without_room(inputs) | {"vectors": vectors}
-                means = batch_mean(self.measure(rows, targets, training=True), targets)
-                return self.optimizer.scale_loss(self.total_loss(means)), means
-
-            rows = network_inputs(packing.as_features(inputs))
-            return cached_gradients.of_loss(self, rows, self.accumulation_steps, loss_of)
-
-        gradients, means = self.compiled_if_asked(differentiate)(inputs, targets)
-        self.update(gradients)
-        return self.report(means, batch_mean)
 
     def targets_from(self, labels: Any, inputs: Tensors) -> Tensors:
         if labels is None:
@@ -189,18 +167,14 @@ class TaskNetwork(ModelWithLoss):
     def _targets_of_array(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
         if isinstance(self.task, TakesKerasTargets):
             return self.task.targets_from(labels, inputs)
-        if isinstance(self.task, EntityTask):
+        if not any(column.field == "label" for column in self.task.columns) and self.task.name in BUILT_IN:
             raise InputError(f"The task {self.task.name} learns from spans, not labels. Use the pipeline's dataset.")
         return {"label": labels}
 
     def own_layers(self) -> dict[str, keras.Layer]:
         """What the task adds to the encoder, by the names under which it is stored."""
-        layers = {
-            self.task.head_description.name: self.head,
-            "layer_mix": getattr(self, "layer_mix", None),
-            "early_exit": self.exits,
-        }
-        return {name: layer for name, layer in layers.items() if layer is not None}
+        layers = {self.task.head_description.name: self.head}
+        return layers | {"layer_mix": self.layer_mix} if self.task.layer_mix else layers
 
     def checkpoint(self, vocabulary: Vocabulary) -> Checkpoint:
         task, named = self.task, weights.dump(self.encoder.stored_layers() | self.own_layers())
@@ -225,19 +199,17 @@ class TaskNetwork(ModelWithLoss):
             name if name in BUILT_IN else keras.saving.get_registered_object(name, custom_objects) or name
         )
         make = functools.partial(
-            cls, BertEncoder.from_config(config["encoder"]), task(**migrations.task_settings(config["settings"]))
+            network_for,
+            BertEncoder.from_config(config["encoder"]),
+            task(**migrations.task_settings(config["settings"])),
         )
         network = layer_state.rebuild(make, {key: config[key] for key in layer_state.KEYS if key in config})
         network.vocabulary = Vocabulary.from_json(config["vocabulary"]) if config.get("vocabulary") else None
         return network
 
 
-def _exits(task: Task, config: BertConfig) -> Exits | None:
-    return Exits(config, len(task.labels)) if isinstance(task, Classification) and task.early_exit else None
-
-
-def exit_threshold_of(task: Task) -> float | None:
-    return task.exit_threshold if isinstance(task, Classification) else None
+def network_for(encoder: BertEncoder, task: Task, **options: Any) -> TaskNetwork:
+    return (task.network_class() or TaskNetwork)(encoder, task, **options)
 
 
 def network_inputs(features: Tensors) -> Tensors:

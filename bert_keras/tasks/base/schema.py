@@ -5,17 +5,23 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from bert_keras.data.columns import Column
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
 from bert_keras.settings.options import ReadOptions
 from bert_keras_runtime.interface import fullest_form
 
-if TYPE_CHECKING:
-    from bert_keras.tasks.base.task import Task
 
-OwnTask = TypeVar("OwnTask", bound="Task")
+class _NamesColumns(Protocol):
+    """What a schema reads of its task."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]: ...
+
+
+OwnTask = TypeVar("OwnTask", bound=_NamesColumns)
 Forms = dict[str, tuple[str, ...]]
 
 

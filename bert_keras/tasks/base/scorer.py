@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from bert_keras.data.examples import Example
 from bert_keras.tasks.base import labels as label_names
+from bert_keras.tasks.base.schema import Schema
 from bert_keras.tasks.base.verdicts import Review, Verdict
 from bert_keras_runtime.outputs import Prediction
 
-if TYPE_CHECKING:
-    from bert_keras.tasks.base.task import Task
-
-OwnTask = TypeVar("OwnTask", bound="Task")
 Predict = Callable[[Sequence[dict[str, Any]]], list[Prediction]]
 _PREDICTED_AT_ONCE = 1024
+
+
+class ScoredTask(Protocol):
+    """What a scorer reads of its task."""
+
+    @property
+    def main_metric(self) -> str: ...
+    @property
+    def schema(self) -> Schema: ...
+    def evaluate(self, examples: Sequence[Example], predict: Predict) -> dict[str, Any]: ...
+
+
+OwnTask = TypeVar("OwnTask", bound=ScoredTask)
 
 
 class Baseline(NamedTuple):

@@ -86,10 +86,10 @@ class Task(abc.ABC):
     # What the head reads: "first" (the pooled [CLS]), "positions" (features["positions"]) or "all" tokens.
     reads: ClassVar[str] = "all"
     main_metric: ClassVar[str]  # Higher is better. It picks the best epoch.
-    measures: ClassVar[tuple[str, ...]] = (
-        "loss",
-    )  # The keys of what `loss` returns. Those that end in "loss" are summed.
+    # The keys of what `loss` returns. Those that end in "loss" are summed.
+    measures: ClassVar[tuple[str, ...]] = ("loss",)
     longest_default_length: ClassVar[int] = 512  # For a checkpoint that names no length of its own.
+    answers_rows_alone: ClassVar[bool] = True  # Whether `decode` can answer one row without the example's others.
     head_learns_faster: ClassVar[bool] = True  # Whether a new head gets a higher learning rate than the encoder.
     schema_class: ClassVar[type[Schema]] = Schema
     head_description: ClassVar[HeadDescription] = HeadDescription()
@@ -136,6 +136,20 @@ class Task(abc.ABC):
     def max_tokens(self) -> int:
         """How many tokens of one text are read."""
         return self.max_length
+
+    @property
+    def generated_tokens(self) -> int:
+        """The most tokens that are tried for one example, over all its beams. It is 0 unless the task writes text."""
+        return 0
+
+    @property
+    def keeps_end(self) -> bool:
+        """Whether it is the beginning of a long text that is cut, as for a prompt that is continued."""
+        return False
+
+    def network_class(self) -> type | None:
+        """Returns a subclass of `TaskNetwork`, if the task needs more than one pass through the encoder and a head."""
+        return None
 
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
         """The encoder's rows, and whatever else `decode` needs. By default, an example is one row, cut to length."""

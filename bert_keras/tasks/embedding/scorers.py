@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError
 from bert_keras.tasks.base import ranking
+from bert_keras.tasks.base.abilities import EmbedsTexts
 from bert_keras.tasks.base.retrieval_rows import negatives_of
 from bert_keras.tasks.base.scorer import Baseline, Predict, Scorer, predictions_of
 from bert_keras.tasks.base.verdicts import Mistake, Verdict
 from bert_keras.tasks.regression import RegressionScorer
 from bert_keras_runtime.outputs import Prediction
-
-if TYPE_CHECKING:
-    from bert_keras.tasks.embedding.task import Embedding
 
 
 class SimilarityScorer(RegressionScorer):
@@ -36,10 +34,10 @@ class SimilarityScorer(RegressionScorer):
         return {"spearman": super().result()["spearman"]}
 
 
-class RetrievalScorer(Scorer["Embedding"]):
+class RetrievalScorer(Scorer[EmbedsTexts]):
     """Each distinct text looks for its own pairs among those of all the examples."""
 
-    def __init__(self, task: Embedding, examples: Sequence[Example]) -> None:
+    def __init__(self, task: EmbedsTexts, examples: Sequence[Example]) -> None:
         super().__init__(task, examples)
         self._judgments: dict[str, dict[str, int]] = defaultdict(dict)
         self._queries: dict[str, Example] = {}

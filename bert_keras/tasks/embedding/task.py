@@ -22,7 +22,7 @@ from bert_keras.errors import InputError, check_choice, check_range, quote
 from bert_keras.settings.options import ReadOptions
 from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks.base import retrieval_rows
-from bert_keras.tasks.base.abilities import Distills, TakesKerasTargets
+from bert_keras.tasks.base.abilities import Distills, EmbedsTexts, TakesKerasTargets
 from bert_keras.tasks.base.head_description import HeadDescription
 from bert_keras.tasks.base.roles import Role, setting
 from bert_keras.tasks.base.schema import Forms, Schema
@@ -75,7 +75,7 @@ class _EmbedderHead(HeadDescription):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Embedding(SequenceTask, TakesKerasTargets, Distills):
+class Embedding(SequenceTask, EmbedsTexts, TakesKerasTargets, Distills):
     pooling: str = "mean"
     # To average. 0 is the embeddings, and -1 the last block, which is the default.
     layers: tuple[int, ...] = setting((), Role.NOT_DISTILLED)
@@ -133,6 +133,11 @@ class Embedding(SequenceTask, TakesKerasTargets, Distills):
     def compares_instances(self) -> bool:
         return self.learns_from != "scores"
 
+    def network_class(self) -> type | None:
+        from bert_keras.tasks.networks.embedding import EmbeddingNetwork  # It imports TensorFlow.
+
+        return EmbeddingNetwork
+
     def head(self, config: BertConfig) -> keras.Layer:
         states = config.num_hidden_layers + 1
         for layer in self.layers:
@@ -184,7 +189,9 @@ class Embedding(SequenceTask, TakesKerasTargets, Distills):
                     inputs[name][sides.index(side) :][: len(rows), : rows.shape[1]] = rows
             yield inputs, sides
 
-    def instance_vectors(self, outputs: Tensors, features: Tensors, sides: tf.Tensor, texts_each: int) -> tf.Tensor:
+    def instance_vectors(
+        self, outputs: Tensors, features: Tensors, sides: tf.Tensor, texts_each: int | tf.Tensor
+    ) -> tf.Tensor:
         """[instances, texts_each, hidden], each of length 1. `sides` tells which of its texts a row belongs to."""
         texts = texts_each * features["example"] + tf.reshape(sides, [-1])
         by_text = features | {"example": texts, "truncated": tf.tile(features["truncated"], [texts_each])}
@@ -192,22 +199,24 @@ class Embedding(SequenceTask, TakesKerasTargets, Distills):
         return tf.reshape(vectors, [-1, texts_each, vectors.shape[-1]])
 
     def compare(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Compared:
-        vectors = self.instance_vectors(outputs, features, targets["side"], self._texts_each)
-        if not self.compares_instances:
-            return Compared(
-                targets["cosine"][:, None], tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)[:, None], "linear"
-            )
+        """The batch itself shows which kind of data it is of, so one model can learn from datasets of each kind."""
+        if "cosine" in targets:
+            vectors = self.instance_vectors(outputs, features, targets["side"], 2)
+            cosines = tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)
+            return Compared(targets["cosine"][:, None], cosines[:, None], "linear")
+        texts_each = tf.shape(targets["keys"])[1]
+        vectors = self.instance_vectors(outputs, features, targets["side"], texts_each)
         # Each query has to pick its own positive out of all the positives and negatives of the batch.
         documents = tf.reshape(vectors[:, 1:], [-1, vectors.shape[-1]])
         keys = tf.reshape(tf.where(targets["weight"][:, None] > 0, targets["keys"][:, 1:], 0), [-1])
-        own = tf.range(tf.shape(vectors)[0]) * (self._texts_each - 1)
+        own = tf.range(tf.shape(vectors)[0]) * (texts_each - 1)
         is_copy_of_own = tf.equal(targets["keys"][:, 1:2], keys) & tf.not_equal(own[:, None], tf.range(tf.size(keys)))
         logits = _SCALE * tf.matmul(vectors[:, 0], documents, transpose_b=True)
         return Compared(own, tf.where((keys > 0) & ~is_copy_of_own, logits, -_SCALE * 5))
 
     def loss(self, outputs: Tensors, features: Tensors, targets: Tensors) -> Tensors:
         wanted, given, *_ = self.compare(outputs, features, targets)
-        return {"loss": cross_entropy(wanted, given) if self.compares_instances else tf.square(given - wanted)[:, 0]}
+        return {"loss": tf.square(given - wanted)[:, 0] if "cosine" in targets else cross_entropy(wanted, given)}
 
     def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
         raise InputError("An embedding learns from pairs of texts, and not from labels. Use the pipeline's dataset.")

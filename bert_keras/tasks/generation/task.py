@@ -19,7 +19,7 @@ from bert_keras.data.columns import TEXT, Column, names
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError, check_choice, check_range
 from bert_keras.system.deferred import keras, tf
-from bert_keras.tasks.base.abilities import Generates, PreparesTokenIds, TakesKerasTargets
+from bert_keras.tasks.base.abilities import PreparesTokenIds, TakesKerasTargets
 from bert_keras.tasks.base.features import Arrays
 from bert_keras.tasks.base.head_description import HeadDescription
 from bert_keras.tasks.base.roles import Role, setting
@@ -55,7 +55,7 @@ class _LanguageModelHead(HeadDescription):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
+class Generation(TakesKerasTargets, PreparesTokenIds):
     """A row is the source as the first segment and then the target as the second, and `max_length` holds both.
 
     With a decoder, the row is the source alone.
@@ -174,6 +174,11 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
         features = packing.as_features({name: values[:, :room] for name, values in inputs.items()})
         return features | {"truncated": tf.reduce_any(inputs["padding_mask"][:, room:] > 0, 1)}
 
+    def network_class(self) -> type | None:
+        from bert_keras.tasks.networks.generation import GenerationNetwork  # It imports TensorFlow.
+
+        return GenerationNetwork
+
     def head(self, config: BertConfig) -> keras.Layer:
         check_range("For this model, max_new_tokens", self.new_tokens, 1, config.max_length)
         if config.family.pools_last and not (config.family.causal or self.has_decoder):
@@ -181,13 +186,6 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
                 f"A {config.model_type} row ends in its start token, so it cannot be continued. Choose BERT or GPT-2."
             )
         return modeling.heads.MaskedLanguageHead(config)
-
-    def attention(self, inputs: Tensors) -> Tensors:
-        """The source sees itself. The target sees the source, and its own past."""
-        if self.has_decoder:
-            return {}
-        columns = tf.range(tf.shape(inputs["segment_ids"])[1])
-        return {"attention_mask": tf.expand_dims(inputs["segment_ids"] < 1, 1) | (columns <= flat.column(columns))}
 
     def training_units(self, examples: Sequence[Example], featurize: Featurize, notes: Counter[str]) -> Instances:
         sources = featurize(examples)
@@ -237,16 +235,10 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
     def targets_from(self, labels: tf.Tensor, inputs: Tensors) -> Tensors:
         raise InputError("Generation learns from rows that hold their targets. Use the pipeline's dataset.")
 
-    def generate(self, network: Any, inputs: Tensors) -> Tensors:
-        vocabulary, continuation = network.vocabulary, modeling.continuation
-        search = self._search(network.encoder.config, vocabulary)
-        spelled = tf.where(inputs["padding_mask"] > 0, tf.strings.as_string(inputs["token_ids"]) + " ", "")
-        seeds = tf.strings.reduce_join(spelled, 1) + str(self.sampling_seed)
-        stepper = continuation.DecoderContinuation if self.has_decoder else continuation.Continuation
-        ids, totals = search.run(stepper(network.encoder, network.head, inputs), seeds)
-
-        is_end = tf.equal(ids, search.end_id)
-        is_silent = tf.reduce_any(tf.equal(ids[..., None], [search.end_id, *self._silent_ids(vocabulary)]), -1)
+    def spell(self, ids: tf.Tensor, totals: tf.Tensor, end_id: int, vocabulary: Vocabulary) -> Tensors:
+        """Returns the answers, from the ids that were written [batch, tokens] and each row's total log-probability."""
+        is_end = tf.equal(ids, end_id)
+        is_silent = tf.reduce_any(tf.equal(ids[..., None], [end_id, *self._silent_ids(vocabulary)]), -1)
         join = spacing.join if self._has_marks(vocabulary) else joining.join
         return {
             "output": join(vocabulary, _closed_up(tf.where(is_silent, -1, ids))),
@@ -259,7 +251,7 @@ class Generation(TakesKerasTargets, PreparesTokenIds, Generates):
         mark = {vocabulary.mask} if self._has_marks(vocabulary) else set()
         return sorted(vocabulary.ids[token] for token in set(vocabulary.special_tokens) - mark)
 
-    def _search(self, config: BertConfig, vocabulary: Vocabulary) -> Any:
+    def search(self, config: BertConfig, vocabulary: Vocabulary) -> Any:
         end_id, *other_end_ids = self.end_token_ids or [vocabulary.ids[vocabulary.separator]]
         is_allowed = np.arange(config.vocab_size) < len(vocabulary.tokens)
         if not (self.continues or config.family.has_decoder):  # Those were pretrained to write special tokens too.

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bert_keras.data.examples import Example, on_disk
 from bert_keras.data.formats import tagged_sentences
@@ -21,11 +21,8 @@ from bert_keras.tasks.base.entities.scheme import Entity
 from bert_keras.tasks.base.schema import Forms, Schema
 from bert_keras_runtime.outputs import text_of
 
-if TYPE_CHECKING:
-    from bert_keras.tasks.base.entities.task import EntityTask  # noqa: F401
 
-
-class EntitySchema(Schema["EntityTask"]):
+class EntitySchema(Schema):
     @functools.cached_property
     def forms(self) -> Forms:
         return {"words": ("words",), "serving_default": ("text",)}

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from bert_keras.data.examples import Example
 from bert_keras.tasks.base import metrics, verdicts
 from bert_keras.tasks.base.entities.scheme import Entity
-from bert_keras.tasks.base.scorer import Scorer
+from bert_keras.tasks.base.scorer import ScoredTask, Scorer
 from bert_keras.tasks.base.verdicts import Mistake, Verdict
 from bert_keras_runtime.outputs import Prediction, text_of
-
-if TYPE_CHECKING:
-    from bert_keras.tasks.base.entities.task import EntityTask
 
 NO_ENTITY = "(no entity)"  # In the confusion matrix: what a missed entity was taken for, and what a spurious one was.
 
 
-class EntityScorer(Scorer["EntityTask"]):
-    def __init__(self, task: EntityTask, examples: Sequence[Example]) -> None:
+class _FindsEntities(ScoredTask, Protocol):
+    @property
+    def types(self) -> Sequence[str]: ...
+
+
+class EntityScorer(Scorer[_FindsEntities]):
+    def __init__(self, task: _FindsEntities, examples: Sequence[Example]) -> None:
         super().__init__(task, examples)
         self._counts = metrics.SetCounts()
         self._pairs: Counter[tuple[str, str]] = Counter()  # By gold and predicted label.
