@@ -4,6 +4,8 @@ from . import layers as layers
 from .api import distill as distill
 from .api import finetune as finetune
 from .api import pretrain as pretrain
+from .api import review as review
+from .api import suggest as suggest
 from .config import BertConfig as BertConfig
 from .data.columns import Column as Column
 from .errors import InputError as InputError

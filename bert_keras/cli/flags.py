@@ -18,7 +18,10 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "task": (str, "The task's name, such as classification or tagging; for evaluate also pretraining."),
     "output": (str, "Where the result goes."),
     "data": (str, "A data file or folder, in any of the formats that docs/data.md lists."),
-    "train": (str, "The labelled training file."),
+    "train": (str, "A labelled training file. It may be repeated, and a text's last label then wins."),
+    "labelled": (str, "A file of the rows that are labelled so far. It may be repeated, once for each round."),
+    "count": (int, "How many rows to choose. Default: 100."),
+    "threads": (int, "The threads that the model may use. Default: the cores that this process is allowed."),
     "eval": (str, "A labelled file on which each epoch is scored."),
     "verbose": (bool, "Show TensorFlow's own log, and tracebacks."),
     "corpus": (list, "A text file, folder or quoted glob. It may be repeated."),
@@ -58,7 +61,7 @@ _DEFINERS: dict[type, Any] = {
     float: flags.DEFINE_float,
     list: flags.DEFINE_multi_string,
 }
-_REPEATED = ("corpus", "trim_vocabulary", "where")
+_REPEATED = ("corpus", "trim_vocabulary", "where", "train", "labelled")
 SEARCHING = ("reranker", "exact", "keyword_weight", "where")
 READING = names_of(options.ReadOptions)
 TASK_SETTINGS = names_of(options.HubOptions, options.CasingOption, options.TaskOptions)
@@ -137,6 +140,8 @@ def _filter(conditions: list[str]) -> dict[str, list[str]]:
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "data": lambda path: "/dev/stdin" if path == "-" else path,
+    "train": lambda paths: paths[0] if len(paths) == 1 else paths,
+    "keep_layers": _layers,
     "where": _filter,
     "returns": lambda names: [name.strip() for name in names.split(",")],
     "labels": _labels,

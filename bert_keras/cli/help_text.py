@@ -8,12 +8,12 @@ from bert_keras.cli.flags import FLAGS, READING
 _COMMON, _OTHER = "Often used", "Other"
 _GROUPS = {
     _COMMON: """task model student data eval output config vocab steps epochs labels max_length quantize host port
-        errors workers""",
+        errors workers labelled count unlabelled""",
     "Training": """learning_rate batch_size recipe warmup weight_decay bias_correction seed lora_rank freeze_layers
         layer_mix mine_negatives decoder_layers class_weights""",
     "Scoring": "eval_share patience best_epoch calibrate abstain per_label against explain examples held_out",
-    "Making the model smaller or faster": """student_layers prune temperature label_weight early_exit accuracy_budget
-        exit_threshold trim_vocabulary""",
+    "Making the model smaller or faster": """keep_layers student_layers prune temperature label_weight early_exit
+        accuracy_budget exit_threshold trim_vocabulary""",
     "Devices and checkpoints": "precision strategy accumulation_steps checkpoint_every profile",
     "Reading the data": " ".join([*READING, "layout"]),
     "The model's files and vocabulary": "revision subfolder lowercase add_tokens max_position_embeddings",

@@ -23,6 +23,8 @@ COMMANDS = (
     "prepare",
     "pretrain",
     "finetune",
+    "review",
+    "suggest",
     "distill",
     "index",
     "evaluate",

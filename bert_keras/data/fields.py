@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_keras.data import columns as column_rules
-from bert_keras.data import indicators, unused_columns, values
+from bert_keras.data import indicators, loop_columns, unused_columns, values
 from bert_keras.data.cells import Cells
 from bert_keras.data.columns import Column
-from bert_keras.data.source import Record, Records, Source, peek
+from bert_keras.data.source import Record, Records, Report, Source, peek
 from bert_keras.errors import InputError, quote
 from bert_keras.system.reporting import log
 
@@ -16,15 +16,18 @@ _TABLES = ("csv", "xlsx")
 
 
 def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any], str, Cells | None]]:
-    """Each example's fields, its place, and for prediction its own cells."""
+    """Each example's fields, its place, and its own cells unless it is only to be trained on."""
     labelled, report = source.labelled, source.report
     wanted = {column.field: column for column in source.columns if labelled is not False or not column.is_target}
+    if labelled is not False:
+        records = ((where, _without_added_columns(record, report)) for where, record in records)
     sample, records = peek(records, 1 if labelled is False else column_rules.SAMPLE_ROWS)
     chosen: dict[str, Any] = {}
     if sample and isinstance(sample[0][1], Record):
         report.columns |= sample[0][1].columns
     else:
-        records, chosen = indicators.folded(records, list(wanted.values()), source.chosen, source.name)
+        typed = {"label_column": loop_columns.LABEL} if report.written_by == loop_columns.SUGGEST else {}
+        records, chosen = indicators.folded(records, list(wanted.values()), source.chosen | typed, source.name)
     mappings = [record for _, record in sample if isinstance(record, Mapping)]
     matcher = _Matcher(source, chosen, mappings)
     for where, given in records:
@@ -36,7 +39,7 @@ def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any
                 len(relations) if isinstance(relations, list) else 0
             )
 
-        blank = [field for field, cell in cells.items() if _is_no_label(cell, wanted[field], report.format)]
+        blank = [field for field, cell in cells.items() if _is_no_label(cell, wanted[field], report)]
         if blank and labelled:
             report.skip(WITHOUT_LABEL)
             continue
@@ -45,7 +48,7 @@ def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any
             cells = _without_blank_targets(cells, wanted)
         own = record.cells if isinstance(record, Record) else Cells.of(record)
         converted = {field: values.convert(cell, wanted[field], where) for field, cell in cells.items()}
-        yield converted, where, own if labelled is False else None
+        yield converted, where, None if labelled else own
 
 
 class _Matcher:
@@ -90,13 +93,24 @@ class _Matcher:
         return places
 
 
-def _is_no_label(cell: Any, column: Column, format_name: str) -> bool:
+def _without_added_columns(record: Any, report: Report) -> Any:
+    """A row from `review` or `suggest` may also come back as JSON or as a dict."""
+    if not isinstance(record, Mapping) or loop_columns.SUGGESTED not in record:
+        return record
+    report.written_by, added = loop_columns.command_of(record), loop_columns.added(record)
+    return {key: cell for key, cell in record.items() if key not in added}
+
+
+def _is_no_label(cell: Any, column: Column, report: Report) -> bool:
+    awaits_labels = report.written_by == loop_columns.SUGGEST or (report.written_by and column.kind == "label")
+    if awaits_labels and column.is_target and (not values.as_text(cell).strip() or (column.kind == "any" and not cell)):
+        return True
     if not isinstance(cell, str | None):
         return cell is indicators.NOT_SCORED
     if column.kind == "number":
         return column.is_target and ((cell is None and column.required) or (cell == "-" and bool(column.classes)))
     # In a table, an empty cell is more often a row that has slipped.
-    return column.kind == "label" and (cell is None or (cell == "" and format_name not in _TABLES))
+    return column.kind == "label" and (cell is None or (cell == "" and report.format not in _TABLES))
 
 
 def _without_blank_targets(cells: dict[str, Any], wanted: Mapping[str, Column]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import regex
 SKETCH_BYTES = 32
 _HASHES_A_BYTE = 3
 _FEWEST_EQUAL_BYTES = 10  # Texts with a share s of their runs in common agree in a share s³ of their bytes.
-_RUNS_AT_ONCE = 4096
+_LETTERS_AT_ONCE = 100_000
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{N}\p{M}\p{So}]+")
 # Model folders hold sketches, so these numbers must never change. NumPy guarantees the stream of RandomState.
 _MULTIPLIERS = np.random.RandomState(0).randint(2**32, size=SKETCH_BYTES * _HASHES_A_BYTE, dtype=np.uint32) | 1
@@ -27,15 +27,25 @@ def plain(text: str) -> str:
 
 def sketches(texts: Iterable[str]) -> np.ndarray:
     """Returns [texts, SKETCH_BYTES] of uint8. The more alike two texts are, the more of their bytes are equal."""
-    return np.fromiter(map(_sketch, texts), np.dtype((np.uint8, SKETCH_BYTES)))
+    parts, part, letters = [], list[str](), 0
+    for text in texts:
+        part.append(plain(text).ljust(3))
+        letters += len(part[-1])
+        if letters > _LETTERS_AT_ONCE:
+            parts.append(_sketched_together(part))
+            part, letters = [], 0
+    return np.concatenate([*parts, _sketched_together(part)])
 
 
-def _sketch(text: str) -> np.ndarray:
-    letters = np.frombuffer(plain(text).ljust(3).encode("utf-32-le", "surrogatepass"), np.uint32)
+def _sketched_together(texts: list[str]) -> np.ndarray:
+    letters = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
     runs = _mixed(_mixed(_mixed(letters[:-2]) + letters[1:-1]) + letters[2:])
-    parts = (runs[first : first + _RUNS_AT_ONCE] for first in range(0, len(runs), _RUNS_AT_ONCE))
-    least = np.min([np.outer(part, _MULTIPLIERS).min(0) for part in parts], axis=0)
-    return (_mixed(least.reshape(SKETCH_BYTES, _HASHES_A_BYTE).sum(1, dtype=np.uint32)) >> 24).astype(np.uint8)
+    lengths = np.array([len(text) for text in texts], int)
+    ends = np.cumsum(lengths)
+    runs = np.delete(runs, np.r_[ends[:-1] - 2, ends[:-1] - 1])  # These reach into the next text.
+    firsts = np.cumsum(lengths - 2) - (lengths - 2)
+    least = np.column_stack([np.minimum.reduceat(runs * multiplier, firsts) for multiplier in _MULTIPLIERS])
+    return (_mixed(least.reshape(-1, SKETCH_BYTES, _HASHES_A_BYTE).sum(2, dtype=np.uint32)) >> 24).astype(np.uint8)
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

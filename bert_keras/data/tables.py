@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_keras.data import columns as column_rules
-from bert_keras.data import indicators, unused_columns
+from bert_keras.data import indicators, loop_columns, unused_columns
 from bert_keras.data.cells import Cells
 from bert_keras.data.columns import SAMPLE_ROWS, Column
 from bert_keras.data.source import Record, Records, Source
@@ -21,7 +21,12 @@ FIRST_SPACE = "first_space"  # A separator, for lines that are a label and then 
 
 
 def known_names(source: Source) -> set[str]:
-    usual = {name for column in source.columns for name in column.all_names} | {"id", "idx", "index"}
+    usual = {name for column in source.columns for name in column.all_names} | {
+        "id",
+        "idx",
+        "index",
+        loop_columns.SUGGESTED,
+    }
     return usual | {
         str(name).strip().lower()
         for name in {**source.remembered, **source.chosen}.values()
@@ -39,12 +44,27 @@ def read_records(rows: Iterator[Row], source: Source) -> Records:
     if start:
         log.info("%s: the %d rows above the table are skipped, from %s.", source.name, start, quote(sample[0][1][0]))
     body = sample[start + 1 :] if header else sample[start:]
+    if source.labelled is not False and loop_columns.command_of(header):
+        source.report.written_by = loop_columns.command_of(header)
+        header, rows = _without_added_columns(header, itertools.chain(body, rows), source)
+        body = list(itertools.islice(rows, SAMPLE_ROWS))
     table = _Table(source, header, [cells for _, cells in body if cells != header])
     for where, cells in itertools.chain(body, rows):
         if len(header) > 1 and [cell.lstrip("\ufeff") for cell in cells] == header:
             log.info("%s: the header is repeated, and is skipped.", where)
         else:
             yield where, table.record(cells, where)
+
+
+def _without_added_columns(header: list[str], rows: Iterator[Row], source: Source) -> tuple[list[str], Iterator[Row]]:
+    """Returns the table as the user gave it to `review` or `suggest`, with whatever was typed into it since."""
+    ours = {place for place, name in enumerate(header) if name in loop_columns.added(header)}
+
+    def theirs(cells: list[str]) -> list[str]:
+        kept = [cell for place, cell in enumerate(cells + [""] * (len(header) - len(cells))) if place not in ours]
+        return list(map(loop_columns.unguarded, kept)) if source.suffix == ".csv" else kept
+
+    return theirs(header), ((where, theirs(cells)) for where, cells in rows)
 
 
 class _Table:

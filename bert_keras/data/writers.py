@@ -18,7 +18,7 @@ from bert_keras.system import remote, storage
 from bert_keras.system.disk_list import DiskList
 
 Row = dict[str, Any]
-_FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.,]*(e[+-]?\d+)?%?$)")  # Not a signed number.
+FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.,]*(e[+-]?\d+)?%?$)")  # Not a signed number.
 _ESCAPED_IN_XLSX = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[\dA-Fa-f]{4}_)")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # Such as half of an emoji, which JSON can hold.
 _ABSENT = object()  # In a column that only other rows have.
@@ -26,12 +26,11 @@ _XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
 
 
 @contextlib.contextmanager
-def target(output: storage.PathLike, data: Any) -> Iterator[Path]:
+def target(output: storage.PathLike, *inputs: Any) -> Iterator[Path]:
     """Checks where a table is to go, before the long work on it."""
     check_choice(f"suffix of {output}", Path(output).suffix.lower(), (".csv", ".xlsx", ".jsonl"))
-    is_data = (
-        isinstance(data, str | os.PathLike) and Path(output).expanduser().resolve() == Path(data).expanduser().resolve()
-    )
+    files = [Path(data).expanduser().resolve() for data in inputs if isinstance(data, str | os.PathLike)]
+    is_data = Path(output).expanduser().resolve() in files
     with remote.writing(output) as path:
         if path.is_dir() or is_data:
             raise InputError(
@@ -71,7 +70,7 @@ def write(path: Path, rows: Iterable[tuple[Cells, Row]]) -> int:
 
 def is_guarded(path: Path, text: object) -> bool:
     """Whether a text gets an apostrophe before it in this file, which moves every offset into it by one."""
-    return path.suffix.lower() == ".csv" and isinstance(text, str) and bool(_FORMULA.match(text))
+    return path.suffix.lower() == ".csv" and isinstance(text, str) and bool(FORMULA.match(text))
 
 
 def _flat(row: Row) -> Row:
@@ -116,7 +115,7 @@ def _csv(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:
         writer = csv.writer(file)
         for row in itertools.chain([header], rows):
             writer.writerow(
-                f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in map(_cell, row)
+                f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in map(_cell, row)
             )
 
 

@@ -75,13 +75,33 @@ class _Mixture(NamedTuple):
 
 def fit(problem: Problem) -> Fit:
     """Cross-validates twice. The second time, each row counts by the trust that the first has put in its label."""
-    first = quick_fit(problem)
-    trusted = problem.weighted(problem.rows.weights * first.trust) if problem.are_exclusive else problem
-    return _best(trusted, lambda rows: [*_discriminants(problem, rows), _logistic(problem, rows)])
+    return best(trusted(problem, quick_fit(problem)), lambda rows: candidates(problem, rows))
+
+
+def trusted(problem: Problem, earlier: Fit) -> Problem:
+    return problem.weighted(problem.rows.weights * earlier.trust) if problem.are_exclusive else problem
+
+
+def candidates(problem: Problem, rows: Rows) -> list[Head]:
+    return [*_discriminants(problem, rows), _logistic(problem, rows)]
+
+
+def fit_on_sample(problem: Problem, most_rows: int = MOST_ROWS) -> Fit:
+    """As `fit`, in a time that is bounded. The groups outside a sample are predicted by the sample's head."""
+    if len(problem.groups) <= most_rows:
+        return fit(problem)
+    turns = np.random.default_rng(0).permutation(problem.groups.max() + 1)[problem.groups]
+    is_sampled = turns <= np.sort(turns)[most_rows]
+    is_sampled[problem.rows.targets.argmax(0)] = True  # Every label has a row there.
+    of_sample = fit(problem.where(is_sampled))
+    logits = of_sample.head.logits(problem.rows.vectors).astype(np.float32)
+    logits[is_sampled] = of_sample.logits
+    loss, doubt = mixture_of(logits, problem.rows.targets, problem.are_exclusive)
+    return Fit(of_sample.head, logits, doubt * problem.is_judged(), loss)
 
 
 def quick_fit(problem: Problem) -> Fit:
-    return _best(problem, lambda rows: _discriminants(problem, rows))
+    return best(problem, lambda rows: _discriminants(problem, rows))
 
 
 def _discriminants(problem: Problem, rows: Rows) -> list[Head]:
@@ -97,10 +117,22 @@ def _logistic(problem: Problem, rows: Rows) -> Head:
     return Head(head.kernel, head.bias - priors.bias)
 
 
+def unbalanced_head(problem: Problem, rows: Rows) -> Head:
+    """Returns logistic regression in which every row counts alike, for data in which most rows have one label."""
+    head = linear_heads.logistic(rows, True, _LOGISTIC_FREEDOM)
+    return Head(head.kernel, head.bias - _log_priors(problem))
+
+
 def cautious_head(problem: Problem) -> Head:
     """Returns plain logistic regression, whose penalty leaves it unsure even of the rows that it was fitted on."""
     head = _logistic(problem, problem.rows.followed_by(problem.hints))
     return Head(head.kernel, head.bias + _log_priors(problem))
+
+
+def plain_head(problem: Problem, rows: Rows) -> Head:
+    """Returns a head that is seldom far from the best, with no cross-validation."""
+    heads = _discriminants(problem, rows)
+    return heads[len(heads) // 2]
 
 
 def _log_priors(problem: Problem) -> np.ndarray:
@@ -121,7 +153,8 @@ def out_of_fold(problem: Problem, fit_heads: Callable[[Rows], list[Head]]) -> tu
     return heads, logits
 
 
-def _best(problem: Problem, fit_heads: Callable[[Rows], list[Head]]) -> Fit:
+def best(problem: Problem, fit_heads: Callable[[Rows], list[Head]]) -> Fit:
+    """Of the heads that `fit_heads` gives for any rows, returns the one that best predicts other rows."""
     heads, logits = out_of_fold(problem, fit_heads)
     fits = (_calibrated(problem, head, own_logits) for head, own_logits in zip(heads, logits, strict=True))
     return min(fits, key=lambda one: one.loss)

@@ -101,7 +101,7 @@ def announce_baseline(pipeline: Pipeline, data: LabelledData, frozen: FrozenMode
         log.info("A linear head on the frozen encoder has a cross-validated %s of %.3f.", *evaluation.main)
     if frozen.problem.are_exclusive and (doubted := int(np.sum(frozen.of_all_rows.doubt > 0.5))):
         looks = counted(doubted, "label looks wrong, and counts", "labels look wrong, and count")
-        log.info("%s for little in training. To see which: bert-keras review", looks)
+        log.info("%s for little in training. To see which, run `bert-keras review` on the file.", looks)
 
 
 def _cross_validated(

@@ -17,7 +17,7 @@ from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.config import AVERAGING_BLOCK
 from bert_keras.data import near_copies
 from bert_keras.data.examples import Example
-from bert_keras.finetuning import cross_validation, frozen_vectors, head_update, holding_out
+from bert_keras.finetuning import cross_validation, frozen_vectors, head_update, holding_out, self_training
 from bert_keras.finetuning.cross_validation import Fit, Problem
 from bert_keras.finetuning.frozen_vectors import FrozenVectors
 from bert_keras.finetuning.later_life import Past
@@ -25,6 +25,7 @@ from bert_keras.finetuning.linear_heads import Head, Rows
 from bert_keras.inference import batching
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.modeling.heads import LinearHead
+from bert_keras.system.reporting import log
 from bert_keras.tasks.base.abilities import ChoosesLabels
 from bert_keras_runtime.outputs import Prediction
 
@@ -61,6 +62,7 @@ class FrozenModel(NamedTuple):
     weights: np.ndarray  # What the row counts for in fine-tuning, by its label's rarity and the trust in that label.
     first_head: Head  # Fitted without the held-out rows, which can then tell whether fine-tuning gains.
     starting_head: Head  # Fine-tuning starts from this one.
+    guessed: Sequence[Example]  # Unlabelled texts with the labels that were guessed for them, to be trained on too.
 
 
 def suits(pipeline: Pipeline) -> bool:
@@ -104,15 +106,20 @@ def best_pooling(embedded: Embedded, poolings: Sequence[str]) -> str:
 
 
 def fit(
-    pipeline: Pipeline, embedded: Embedded, rows: np.ndarray, is_held_out: np.ndarray, past: Past, known: Sequence[str]
+    pipeline: Pipeline,
+    embedded: Embedded,
+    rows: np.ndarray,
+    is_held_out: np.ndarray,
+    past: Past,
+    known: Sequence[str],
+    unlabelled: Sequence[Example] = (),
 ) -> FrozenModel:
     """Fits the head on the data's `rows`. One that has `known` labels is updated, and any other is made anew."""
     encoder = pipeline.network.encoder
     vectors = embedded.vectors.pooled_by(encoder.config.classifier_pooling)
     if not known:
         _pass_through_pooler(pipeline, vectors)
-    pooled = encoder.pooler.transform(tf.constant(vectors, encoder.pooler.compute_dtype))
-    problem = embedded.problem(np.asarray(pooled, np.float32))
+    problem = embedded.problem(_through_pooler(pipeline, vectors))
     old_head, is_known = Head(*pipeline.network.head.dense.get_weights()), np.isin(embedded.task.labels, known)
 
     def fitted(is_chosen: np.ndarray) -> Fit:
@@ -124,6 +131,18 @@ def fit(
     is_trained = ~is_held_out[rows]
     of_all_rows = fitted(np.ones(len(rows), bool))
     of_training_rows = of_all_rows if is_trained.all() else fitted(is_trained)
+    guessed: list[Example] = []
+    if len(unlabelled) > 1:
+        own = frozen_vectors.of(pipeline, unlabelled).pooled_by(encoder.config.classifier_pooling)
+        pool = self_training.Pool(_through_pooler(pipeline, own))
+        improved, guesses = self_training.improved(problem.where(is_trained), of_training_rows, pool)
+        if guesses:
+            guessed = _examples_of(embedded.task, unlabelled, guesses, int(is_trained.sum()))
+        if not known:  # An update must keep its hold on the old head, and leaves the guesses to fine-tuning.
+            of_training_rows = improved
+            of_all_rows = improved if is_trained.all() else self_training.improved(problem, of_all_rows, pool)[0]
+        gains = f"{len(guesses.places):,} of them get a label" if guesses else "they bring no gain, and are left out"
+        log.info("The unlabelled texts were cross-validated: %s.", gains)
     weights = np.ones(len(rows))
     if problem.are_exclusive:
         doubt = of_all_rows.doubt.copy()
@@ -136,7 +155,25 @@ def fit(
     # The best head already fits every training row, and would leave the encoder nothing to learn.
     trusted = problem.weighted(weights).where(is_trained)
     starting_head = of_training_rows.head if known else cross_validation.cautious_head(trusted)
-    return FrozenModel(rows, problem, of_all_rows, is_scored, weights, of_training_rows.head, starting_head)
+    return FrozenModel(rows, problem, of_all_rows, is_scored, weights, of_training_rows.head, starting_head, guessed)
+
+
+def _through_pooler(pipeline: Pipeline, vectors: np.ndarray) -> np.ndarray:
+    pooler = pipeline.network.encoder.pooler
+    return np.asarray(pooler.transform(tf.constant(vectors, pooler.compute_dtype)), np.float32)
+
+
+def _examples_of(
+    task: ChoosesLabels, unlabelled: Sequence[Example], guesses: self_training.Guesses, labelled_rows: int
+) -> list[Example]:
+    """Returns a sample of the guessed rows, which is small enough for fine-tuning to take at most twice as long."""
+    sample = np.random.default_rng(0).permutation(len(guesses.places))[: 2 * labelled_rows]
+    labels = [task.labels[label] for label in guesses.rows.targets[sample].argmax(1)]
+    examples = [unlabelled[int(place)] for place in guesses.places[sample]]
+    return [
+        Example(task.example_with(label, "") | one | {"weight": 0.5}, one.where)
+        for label, one in zip(labels, examples, strict=True)
+    ]
 
 
 def _pass_through_pooler(pipeline: Pipeline, vectors: np.ndarray) -> None:

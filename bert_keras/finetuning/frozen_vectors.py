@@ -2,10 +2,9 @@
 
 import contextlib
 import hashlib
-import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,28 +37,47 @@ class FrozenVectors(NamedTuple):
 
 
 def of(pipeline: Pipeline, examples: Sequence[dict[str, Any]]) -> FrozenVectors:
-    schema = pipeline.task.schema
-    keys = [hashlib.sha256(json.dumps(schema.texts_in(example)).encode()).digest()[:16] for example in examples]
     # Half precision halves the cache, and is far finer than anything that a head can tell apart.
-    vectors = np.zeros((len(keys), 2, pipeline.network.encoder.config.hidden_size), np.float16)
-    with _cache(pipeline) as cache:
-        missing = []
-        for row, key in enumerate(keys):
-            if stored := cache.execute("SELECT vectors FROM texts WHERE key = ?", [key]).fetchone():
-                vectors[row] = np.frombuffer(stored[0], np.float16).reshape(2, -1)
-            else:
-                missing.append(row)
-        embedded = _embedded(pipeline, (examples[row] for row in missing), len(missing))
-        for first in range(0, len(missing), _STORED_AT_ONCE):
-            rows = missing[first : first + _STORED_AT_ONCE]
-            vectors[rows] = [next(embedded) for _ in rows]
-            with contextlib.suppress(sqlite3.OperationalError), cache:  # A full or busy cache only costs time.
-                stored_rows = [(keys[row], vectors[row].tobytes()) for row in rows]
-                cache.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", stored_rows)
+    vectors = np.zeros((len(examples), 2, pipeline.network.encoder.config.hidden_size), np.float16)
+    for row, stored in cached(pipeline, examples, _embedded):
+        vectors[row] = np.frombuffer(stored, np.float16).reshape(2, -1)
     return FrozenVectors(vectors[:, 0].astype(np.float32), vectors[:, 1].astype(np.float32))
 
 
-def _embedded(pipeline: Pipeline, examples: Iterator[dict[str, Any]], count: int) -> Iterator[np.ndarray]:
+def cached(
+    pipeline: Pipeline, examples: Sequence[dict[str, Any]], embed: Callable[..., Iterator[bytes]]
+) -> Iterator[tuple[int, bytes]]:
+    """Yields each example's place and stored vectors, in any order. `embed` is asked only for those that are new."""
+    missing = []
+    with _cache(pipeline) as cache:
+        for row, example in enumerate(examples):
+            key = hashlib.sha256(ascii(pipeline.task.schema.texts_in(example)).encode()).digest()[:16]
+            if stored := cache.execute("SELECT vectors FROM texts WHERE key = ?", [key]).fetchone():
+                yield row, stored[0]
+            else:
+                missing.append((row, key))
+        embedded = embed(pipeline, (examples[row] for row, _ in missing), len(missing))
+        for first in range(0, len(missing), _STORED_AT_ONCE):
+            part = [(row, key, next(embedded)) for row, key in missing[first : first + _STORED_AT_ONCE]]
+            with contextlib.suppress(sqlite3.OperationalError), cache:  # A full or busy cache only costs time.
+                cache.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", [entry[1:] for entry in part])
+            yield from ((row, vectors) for row, _, vectors in part)
+
+
+def answers_of(
+    pipeline: Pipeline, function: Callable[[dict[str, Text]], Tensors], examples: Iterator[dict[str, Any]], count: int
+) -> Iterator[Arrays]:
+    """Runs a function of TensorFlow ops on batches of like lengths, and yields each example's row in order."""
+
+    def answer(_: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> list[Arrays]:
+        return batching.split_rows(pipeline.in_graph(function, inputs))
+
+    with progress("Embedding", total=count, unit=" texts", leave=False) as bar:
+        for _, row in batching.in_order(pipeline.interface, answer, examples, bar, tokens=pipeline.tokens_a_batch):
+            yield row
+
+
+def _embedded(pipeline: Pipeline, examples: Iterator[dict[str, Any]], count: int) -> Iterator[bytes]:
     task, encoder = pipeline.task, pipeline.network.encoder
     assert isinstance(task, SequenceTask)
 
@@ -71,12 +89,7 @@ def _embedded(pipeline: Pipeline, examples: Iterator[dict[str, Any]], count: int
         both = [task.per_example(vectors, features) for vectors in (first, pooling.pool(sequence, mask, "mean"))]
         return {"vectors": tf.stack(both, 1)}
 
-    def answer(_: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> list[Arrays]:
-        return batching.split_rows(pipeline.in_graph(embed, inputs))
-
-    with progress("Embedding", total=count, unit=" texts", leave=False) as bar:
-        for _, row in batching.in_order(pipeline.interface, answer, examples, bar, tokens=pipeline.tokens_a_batch):
-            yield row["vectors"]
+    return (row["vectors"].astype(np.float16).tobytes() for row in answers_of(pipeline, embed, examples, count))
 
 
 @contextlib.contextmanager
@@ -88,7 +101,7 @@ def _cache(pipeline: Pipeline) -> Iterator[sqlite3.Connection]:
         encoder.config.to_dict() | {"classifier_pooling": None},
         encoder.compute_dtype,
         pipeline.vocabulary.to_json(),
-        [task.max_length, task.max_tokens, type(task).featurize.__qualname__],
+        [task.max_length, task.max_tokens, type(task).featurize.__qualname__, getattr(task, "by_character", None)],
     ]
     path = storage.cache_folder() / "vectors" / f"{hashlib.sha256(ascii(depends_on).encode()).hexdigest()[:24]}.sqlite"
     try:

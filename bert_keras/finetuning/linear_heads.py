@@ -7,6 +7,7 @@ import scipy.optimize
 import scipy.special
 
 _SHRINKAGES = (0.1, 0.3, 1, 3, 10, 30)  # What is added to each variance of the vectors, in units of their mean.
+_COSINES_AT_ONCE = 2**23
 _NEVER = -1e4  # The logit of a label that no row has.
 
 
@@ -114,3 +115,20 @@ def logistic(rows: Rows, are_exclusive: bool, freedom: float | np.ndarray, start
     change = (found.x.reshape(shape) * reach).astype(np.float32)
     kernel = change[:-1] / length
     return Head(start.kernel + kernel, start.bias + change[-1] - center @ kernel)
+
+
+def directions(vectors: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """Returns vectors of length 1. A model with no embedder's training has all its own in one narrow cone."""
+    centered = vectors - center
+    return centered / np.linalg.norm(centered, axis=1, keepdims=True).clip(1e-9)
+
+
+def nearest(queries: np.ndarray, others: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the cosines and the places [queries, count] of the directions among `others` that are nearest."""
+    count, cosines, places = min(count, len(others)), [], []
+    for part in np.array_split(queries, len(queries) * len(others) // _COSINES_AT_ONCE + 1):
+        products = part @ others.T
+        best = products.argmax(1)[:, None] if count == 1 else np.argpartition(products, -count)[:, -count:].copy()
+        cosines.append(np.take_along_axis(products, best, 1))
+        places.append(best)
+    return np.concatenate(cosines), np.concatenate(places)

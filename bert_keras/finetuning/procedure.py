@@ -62,7 +62,7 @@ def finetune(
 
     with run.opened():
         pipeline, frozen = _with_first_head(run, start, data, request)
-        workload = plan.Workload.of(pipeline, data.training)
+        workload = plan.Workload.of(pipeline, _with_guessed(data, frozen) if frozen else data.training)
         settings = _planned(run, pipeline, start, data, request, workload, frozen)
         if run.claim(
             finishing.identity(start, data, settings), request.open_names, decides_again=early_exit.is_asked(data)
@@ -136,6 +136,11 @@ def _with_first_head(
     pipeline = built(poolings[0] if poolings else start.config.classifier_pooling)
     finishing.check_data(pipeline, data)
     if not (may_fit and len(labelled) and frozen_model.suits(pipeline)):
+        if data.unlabelled:
+            raise InputError(
+                "unlabelled texts are labelled by a linear head on the frozen encoder, which a run with a recipe, "
+                "with layer_mix or with over 500 labels does not have. Leave one of them out."
+            )
         if isinstance(task, Regression) and task.activation == "linear" and not later_life.can_do(start, task):
             training.start_at_mean(pipeline, [example["label"] for example in data.training])
         return pipeline, None
@@ -144,7 +149,7 @@ def _with_first_head(
     embedded = frozen_model.embed(pipeline, [data.examples[int(row)] for row in rows])
     if poolings and (best := frozen_model.best_pooling(embedded, poolings)) != poolings[0]:
         pipeline = built(best)
-    frozen = frozen_model.fit(pipeline, embedded, rows, data.is_held_out, data.past, known)
+    frozen = frozen_model.fit(pipeline, embedded, rows, data.is_held_out, data.past, known, data.unlabelled)
     frozen_model.install(pipeline, frozen.first_head)
     return pipeline, frozen
 
@@ -202,10 +207,14 @@ def _fine_tune(
         to_beat = monitor.scores(0, run.folder.tensorboard, wants_loss=False)[monitor.deciding_metric]
         log.info("Without fine-tuning: %s %.4f", monitor.deciding_metric, to_beat)
     frozen_model.install(learner.pipeline, frozen.starting_head)
-    trained = training.train(run, learner, data.labelled_training, monitor, settings, callbacks, to_beat)
+    trained = training.train(run, learner, _with_guessed(data, frozen), monitor, settings, callbacks, to_beat)
     if not trained.epoch:
         frozen_model.install(learner.pipeline, frozen.first_head)
     return trained
+
+
+def _with_guessed(data: LabelledData, frozen: FrozenModel) -> Sequence[Example]:
+    return on_disk([*data.labelled_training, *frozen.guessed]) if frozen.guessed else data.labelled_training
 
 
 def _as_taught(start: Checkpoint, data: LabelledData, frozen: FrozenModel | None) -> LabelledData:

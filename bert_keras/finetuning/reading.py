@@ -14,7 +14,7 @@ from bert_keras.data import near_copies
 from bert_keras.data.examples import Example, on_disk
 from bert_keras.data.source import Report
 from bert_keras.errors import InputError
-from bert_keras.finetuning import holding_out, later_life
+from bert_keras.finetuning import holding_out, later_life, self_training
 from bert_keras.finetuning.later_life import Past
 from bert_keras.finetuning.settings import Request
 from bert_keras.inference import task_selection
@@ -42,6 +42,7 @@ class LabelledData:
     scored: Sequence[Example]  # The held-out examples, or those of the eval data.
     caveat: str  # Why a score on them may be too high, if it may.
     eval_share: float | None
+    unlabelled: Sequence[Example]
     description: dict[str, Any]  # For the model's card.
     identity: dict[str, Any]  # A resumed run must have the same.
 
@@ -73,7 +74,7 @@ def read_start(model: Any, request: Request) -> Checkpoint:
 
 def task_settings(request: Request) -> dict[str, Any]:
     """Returns the given options that are the task's own."""
-    of_model = ("lowercase", "revision", "subfolder")
+    of_model = ("lowercase", "revision", "subfolder", "unlabelled")
     return {name: value for name, value in request.others.items() if name not in of_model}
 
 
@@ -125,7 +126,11 @@ def split(
     if request.needs_held_out and not scored:
         flag = request.needs_held_out
         raise InputError(f"--{flag} needs held-out rows to score. Pass --eval FILE or --eval_share 0.2 too.")
+    unlabelled: Sequence[Example] = []
+    if (texts := request.others.get("unlabelled")) is not None:
+        unlabelled = self_training.read(task, texts, request.reading, [examples, given_eval])
     return LabelledData(
+        unlabelled=unlabelled,
         task=task,
         examples=examples,
         is_held_out=is_held_out,
@@ -139,7 +144,8 @@ def split(
             "training data": _digest(examples),
             "number of training rows": len(examples),
             "held-out data": _digest(given_eval),
-        },
+        }
+        | ({"unlabelled data": _digest(unlabelled)} if unlabelled else {}),
     )
 
 

@@ -35,6 +35,7 @@ class FinetuneSettings(RunSettings):
     calibrate: bool = False
     abstain: float | None = None
     decoder_layers: int | None = None
+    keep_layers: tuple[int, ...] = ()
     mine_negatives: int | None = None
     accuracy_budget: float | None = None
     # The plan alone sets the rest.
@@ -55,12 +56,14 @@ class FinetuneSettings(RunSettings):
         check_range("accuracy_budget", self.accuracy_budget or 0, 0, 1)
 
     def resize(self, checkpoint: Checkpoint) -> Checkpoint:
+        if self.keep_layers:
+            checkpoint = resizing.with_layers(checkpoint, self.keep_layers)
         return resizing.adapt(super().resize(checkpoint), decoder_layers=self.decoder_layers)
 
     def identity(self) -> dict[str, Any]:
         """The accuracy budget trains nothing, so a finished run may be repeated with another one."""
         settings = {name: value for name, value in super().identity().items() if name != "accuracy_budget"}
-        return settings | {"eval_share": self.eval_share or None}
+        return settings | {"eval_share": self.eval_share or None, "keep_layers": list(self.keep_layers) or None}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -53,10 +53,15 @@ class Block(basic_layers.BuiltLayer):
         return SelfAttention if is_like_bert(config) else RelativesAttention
 
     def call(
-        self, tokens: tf.Tensor, padding_mask: tf.Tensor, training: bool = False, **needs: Any
+        self,
+        tokens: tf.Tensor,
+        padding_mask: tf.Tensor,
+        needs: dict[str, tf.Tensor] | None = None,
+        wants_weights: bool = False,
+        training: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Maps [tokens, hidden] to the same, with the attention weights. `needs` are optional fields of `Context`."""
-        context = Context(layout_of(padding_mask, self.unpadded), **needs)
+        context = Context(layout_of(padding_mask, self.unpadded), wants_weights=wants_weights, **needs or {})
         attended, weights = self.attention.attend(self.attention_input(tokens), context, training)
         return self.after_attention(context.picked(tokens), attended, training), weights
 

@@ -253,9 +253,8 @@ class BertEncoder(keras.Model):
 
     def run_block(self, index: int, tokens: Any, inputs: dict[str, Any], picks: Any = None, **mode: bool) -> Any:
         block = self.blocks[index % len(self.blocks)]  # With shared layers, there is only one.
-        tokens, attention = block(
-            tokens, inputs["padding_mask"], picks=picks, **needs_of(block.attention, inputs), **mode
-        )
+        needs = needs_of(block.attention, inputs) | ({} if picks is None else {"picks": picks})
+        tokens, attention = block(tokens, inputs["padding_mask"], needs or None, **mode)
         is_last = index == self.config.num_hidden_layers - 1
         return self.final_norm(tokens) if is_last and self.config.family.pre_norm else tokens, attention
 

@@ -137,9 +137,15 @@ class FinetuneOptions(_SupervisedOptions, DecoderOption, total=False):
     abstain: Annotated[
         float, "For a classifier: mark an answer `abstained` if this share of held-out texts score less."
     ]
+    unlabelled: Annotated[Data, "For classification and multilabel: texts with no labels, to learn from too."]
+    keep_layers: Annotated[Sequence[int], "Train only these of the model's blocks, from 1, and drop the rest: 1,2,3."]
     mine_negatives: Annotated[int, "For an embedder or a reranker: add this many of its own near misses to each pair."]
     early_exit: Annotated[bool, "Add a classifier after each block. For a fine-tuned model, --train needs no labels."]
     accuracy_budget: Annotated[float, "The accuracy that early exit may lose on --eval. Default: 0.005."]
+
+
+class LabellingOptions(ReadOptions, HubOptions, CasingOption, LengthOption, total=False):
+    labels: Sequence[str]
 
 
 NOT_FOR_DISTILLATION = ("layer_mix", "class_weights", "exit_threshold", "abstain_below", "revision", "subfolder")

@@ -28,9 +28,9 @@ def command_line(command: str, options: Mapping[str, Any]) -> str:
     for name, value in options.items():
         if isinstance(value, bool):
             words.append(f"--{'' if value else 'no'}{name}")
-        elif name == "corpus" and _are_paths(value):
-            words += [f"--corpus={path}" for path in value]
-        elif name in ("labels", "relation_labels", "layers", "student_layers") and value:
+        elif name in ("corpus", "train") and _are_paths(value):
+            words += [f"--{name}={path}" for path in value]
+        elif name in ("labels", "relation_labels", "layers", "student_layers", "keep_layers") and value:
             words.append(f"--{name}={','.join(map(str, value))}")
         elif isinstance(value, Mapping):
             words.append(f"--{name}={','.join(f'{key}={one}' for key, one in value.items())}")

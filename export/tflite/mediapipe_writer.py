@@ -114,7 +114,7 @@ def _check_suits_mediapipe(pipeline: Pipeline) -> str:
         f"has no task like {task.name}, only a text classifier and a text embedder": vector is None,
         "takes one text, and this model takes more": task.schema.forms.get("serving_default") != ("text",),
         "reads one window of a text, and this model reads several": task.max_tokens > task.max_length,
-        "runs one subgraph, and early exit needs several": pipeline.network.exits is not None,
+        "runs one subgraph, and early exit needs several": "early_exit" in pipeline.network.own_layers(),
         "has only a WordPiece tokenizer": vocabulary.algorithm != "wordpiece",
         "always lower-cases, and this model is cased": not vocabulary.lowercase and has_capitals(vocabulary.tokens),
         "gives only the scores, and this model abstains": isinstance(task, Classification)

@@ -46,7 +46,7 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
         for name, fields in task.schema.forms.items()
     }
     # Early exit saves its time text by text, since TFLite mishandles the empty batch that is left when all have gone.
-    if not max_bytes and pipeline.network.exits is None:
+    if not max_bytes and not pipeline.network.reads_whole_batch:
         signatures[batch_signature("serving_default")] = _batch_signature(pipeline, tokenizer)
     return signatures
 

@@ -156,7 +156,7 @@ def _describing(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (zipfile.BadZipFile, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} could not be read as one of our exports ({error}). Either it is cut off or damaged, and has to "
             "be copied again, or it was not exported by bert-keras."

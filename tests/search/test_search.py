@@ -18,7 +18,7 @@ from bert_keras.tasks.base import by_length, ranking
 from bert_keras.tasks.base.batches import TrainingBatches
 from bert_keras.tasks.base.reading import read_labelled
 from bert_keras.tasks.base.retrieval_rows import negatives_of
-from bert_keras.tasks.embedding import cached_gradients
+from bert_keras.tasks.networks.embedding import cached_gradients
 
 PAIRS = [{"anchor": f"{WORDS[n]} {word}", "positive": WORDS[n + 10]} for n in range(8) for word in ("is", "in")]
 
@@ -106,9 +106,7 @@ def test_both_passes_over_a_part_drop_the_same_units():
     def total(vectors):
         return tf.reduce_sum(vectors), {"loss": tf.reduce_sum(vectors)}
 
-    (gradient,), shares = tf.function(
-        lambda: cached_gradients.of_loss(model, {"token_ids": tf.ones([7, 4])}, 3, total)
-    )()
+    (gradient,), shares = tf.function(lambda: cached_gradients(model, {"token_ids": tf.ones([7, 4])}, 3, total))()
     # The loss is linear in the kernel, so it equals the kernel times its gradient, if the same units were dropped.
     assert float(tf.reduce_sum(gradient * model.weights[0])) == pytest.approx(float(shares["loss"]), abs=1e-4)
 

@@ -42,14 +42,14 @@ class EmbeddingNetwork(TaskNetwork):
                 return self.optimizer.scale_loss(self.total_loss(means)), means
 
             rows = network_inputs(packing.as_features(inputs))
-            return _cached_gradients(self, rows, self.accumulation_steps, loss_of)
+            return cached_gradients(self, rows, self.accumulation_steps, loss_of)
 
         gradients, means = self.compiled_if_asked(differentiate)(inputs, targets)
         self.update(gradients)
         return self.report(means, batch_mean)
 
 
-def _cached_gradients(
+def cached_gradients(
     network: keras.Model, rows: Tensors, parts: int, loss_of: Callable[[tf.Tensor], tuple[tf.Tensor, Tensors]]
 ) -> tuple[list[tf.Tensor], Tensors]:
     """Returns the whole batch's gradients in the memory of one of its parts, as in GradCache (Gao et al. 2021).

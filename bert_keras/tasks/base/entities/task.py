@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+import regex
 
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.data.columns import TEXT, Column
@@ -15,6 +17,7 @@ from bert_keras.system.deferred import tf
 from bert_keras.tasks.base import labels as label_names
 from bert_keras.tasks.base.abilities import Calibrates, GrowsLabels
 from bert_keras.tasks.base.entities.schema import EntitySchema
+from bert_keras.tasks.base.entities.scheme import Entity
 from bert_keras.tasks.base.entities.scorer import EntityScorer, found_entities
 from bert_keras.tasks.base.features import tokens_of, window_cap
 from bert_keras.tasks.base.roles import Role, setting
@@ -27,6 +30,8 @@ from bert_keras_runtime.outputs import Labels, Outputs, Prediction, Span
 
 if TYPE_CHECKING:
     from bert_keras.text.tokenizer import Tokenizer
+
+_IN_WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,10 +82,15 @@ class EntityTask(GrowsLabels, Calibrates):
         return Example(example | {"entities": sorted(gold + added)}, example.where)
 
     def with_settings_from_data(self, examples: Sequence[Example]) -> Self:
-        words = [word for example in examples[:10_000] for word in example.get("words", ())]
-        text = "".join(example.get("text", "") for example in examples[:1000])
-        is_chinese = sum("\u3400" <= character <= "\u9fff" for character in text) > len(text) / 3
-        by_character = sum(len(word) > 1 for word in words) < len(words) / 100 if words else is_chinese
+        """Raw text is read by character if the data's words are characters, or its entities begin or end in words."""
+        sample = examples[:: math.ceil(len(examples) / 10_000) or 1]
+        words = [word for example in sample for word in example.get("words", ())]
+        raw = [example for example in sample if "words" not in example]
+        cuts_word = [_cuts_word(example["text"], entity) for example in raw for entity in example.get("entities", ())]
+        if words:
+            by_character = sum(len(word) > 1 for word in words) < len(words) / 100
+        else:  # A few are slips, which cost less than reading every word letter by letter would.
+            by_character = sum(cuts_word) > len(cuts_word) / 10
         return dataclasses.replace(self, by_character=by_character if self.by_character is None else self.by_character)
 
     @property
@@ -112,6 +122,11 @@ class EntityTask(GrowsLabels, Calibrates):
 
     def scorer(self, examples: Sequence[Example]) -> Scorer:
         return EntityScorer(self, examples)
+
+
+def _cuts_word(text: str, entity: Entity) -> bool:
+    """Whether an edge of the entity lies between two letters or digits, as most do in Chinese and Japanese."""
+    return any(0 < edge < len(text) and _IN_WORD.fullmatch(text[edge - 1 : edge + 1]) for edge in entity[:2])
 
 
 def words_of(features: Arrays, example: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
