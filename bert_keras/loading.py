@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+import bert_keras_runtime
 from bert_keras.checkpoints import hub_names
 from bert_keras.errors import InputError, listing
 from bert_keras.inference import exported
@@ -43,7 +44,8 @@ def load(
             to answer as a SavedModel in "int8" or "bfloat16" would.
 
     Returns:
-        A `Pipeline` for a checkpoint, and an `Index` for an index. An export only predicts and evaluates.
+        A `Pipeline` for a checkpoint, and an `Index` for an index. An export only predicts and evaluates,
+        and that of your own Keras model only has `predict` and `stream`, for strings or dicts of its inputs.
 
     Example:
         print(bk.load(TINY, "fill_mask", top_k=3).predict("Paris is the [MASK] of France."))
@@ -80,7 +82,7 @@ def _open_index(path: Path, options: dict[str, Any]) -> Predictor:
     return Index(path, **options)
 
 
-def _open_export(path: Path, task: TaskLike | None, options: dict[str, Any]) -> Predictor:
+def _open_export(path: Path, task: TaskLike | None, options: dict[str, Any]) -> Any:
     if options:
         raise InputError(
             f"{path} is an export, whose settings are fixed, so {listing(options)} cannot change. Export it again."
@@ -88,11 +90,12 @@ def _open_export(path: Path, task: TaskLike | None, options: dict[str, Any]) -> 
     folder = exported.version_folder(path)
     if folder is None:
         from bert_keras.inference.lite_model import LiteModel
+        from bert_keras_runtime import lite_file
 
-        return LiteModel(path, task)
-    from bert_keras.inference.served_model import ServedModel
+        return LiteModel(path, task) if lite_file.read_manifest(path)["task"] else bert_keras_runtime.load(path)
+    from bert_keras.inference.served_model import OwnServedModel, ServedModel, manifest_of
 
-    return ServedModel(folder, task)
+    return ServedModel(folder, task) if manifest_of(folder)["task"] else OwnServedModel(folder)
 
 
 def _open_checkpoint(
@@ -109,3 +112,12 @@ def _open_checkpoint(
     quantize = options.pop("quantize", None) or "none"
     pipeline = Pipeline.trained(checkpoint, task, options)
     return pipeline if quantize == "none" else ReducedPipeline(pipeline, quantize)
+
+
+def with_task(model: Any, wanted: str) -> Predictor:
+    """Refuses the export of a user's own Keras model, for work that needs a task's columns or metrics."""
+    from bert_keras_runtime.own_model import OwnModel
+
+    if isinstance(model, OwnModel):
+        raise InputError(f"{wanted} needs a task, which a Keras model of your own lacks. Call its `predict` in Python.")
+    return model

@@ -3,7 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from bert_keras.checkpoints import native
+from bert_keras.errors import InputError
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.system import storage
 from bert_keras_runtime.interface import FORMAT_VERSION
@@ -20,3 +23,8 @@ def write(pipeline: Pipeline, folder: Path, **more: Any) -> None:
 def write_for_keras_model(folder: Path, **more: Any) -> None:
     """A user's own Keras model has no task."""
     storage.write_json(folder / native.MANIFEST, {"format_version": FORMAT_VERSION, "task": None} | more)
+
+
+def check_takes_labels(model: object, labels: object) -> None:
+    if labels is not None and not isinstance(model, keras.Model):
+        raise InputError("labels names the outputs of a Keras model. A pipeline has its own, so leave it out.")

@@ -3,7 +3,7 @@
 import contextvars
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,7 +13,7 @@ import tensorflow as tf
 from bert_keras.data import examples
 from bert_keras.data.columns import Column
 from bert_keras.data.values import as_list, as_number, as_text
-from bert_keras.errors import InputError, quote
+from bert_keras.errors import InputError, check_choice, check_instance, quote
 from bert_keras.export import own_copy, probes
 from bert_keras.inference.limits import bytes_to_read
 from bert_keras.modeling import layer_state
@@ -69,6 +69,22 @@ class KerasExport:
 
         outputs = dict(zip(self.output_names, keras.tree.flatten(contextvars.copy_context().run(call)), strict=True))
         return outputs | ({"truncated": tf.reduce_max(tf.cast(tf.stack(cuts), tf.int32), 0) > 0} if cuts else {})
+
+    def described_labels(self, labels: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+        """Returns the manifest's entries for the labels of outputs that are ids, and of those that are scores."""
+        check_instance("labels", labels, Mapping, 'Give them by output, as in {"topic": ["billing", "delivery"]}.')
+        tensors = dict(zip(self.output_names, keras.tree.flatten(self.model.output), strict=True))
+        described: dict[str, Any] = {"labels_of_ids": {}, "labels_of_scores": {}}
+        for output, names in labels.items():
+            check_choice("output", output, self.output_names)
+            are_ids, shape = "int" in tensors[output].dtype, tuple(tensors[output].shape[1:])
+            if isinstance(names, str) or len(set(names)) < len(names) or not (are_ids or shape == (len(names),)):
+                raise InputError(
+                    f"The output {quote(output)} has the shape {list(shape)}, and its labels are {quote(names)}. "
+                    "Give a list with a different name for each of its scores."
+                )
+            described["labels_of_ids" if are_ids else "labels_of_scores"][output] = list(map(str, names))
+        return described
 
     def specs(self, batch: int | None = None, open_size: int | None = None) -> dict[str, tf.TensorSpec]:
         return {

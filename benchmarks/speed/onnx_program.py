@@ -27,7 +27,7 @@ class OnnxModel(Model):
         self.interface = Interface(
             task="classification", forms=forms, outputs=Outputs(), max_bytes=2**16, max_tokens=128
         )
-        self.parallel_calls = workers
+        self.parallel_calls, self.content_id = workers, "onnx"
         self._run, _ = classifier(folder, precision, os.cpu_count() // workers)
 
     def answer(self, fields, inputs):
@@ -36,4 +36,4 @@ class OnnxModel(Model):
         return [{"scores": row, "truncated": False} for row in scores]
 
 
-listening.serve(OnnxModel(int(last)), port=0)
+listening.serve("the ONNX model", lambda _: OnnxModel(int(last)), port=0)

@@ -27,4 +27,4 @@ def run(data: str, **options: Any) -> None:
     options.pop("seed", None)  # Nothing else that is scored is random.
     if misplaced := take(options, (*_FOR_CORPORA, *_FOR_EXAMPLES)):
         raise InputError(f"--{next(iter(misplaced))} does not go with this task. Leave it out.")
-    print_lines([loading.load(**options).evaluate(data, **how)])
+    print_lines([loading.with_task(loading.load(**options), "evaluate").evaluate(data, **how)])

@@ -20,6 +20,7 @@ _CLI_FLAGS: dict[str, tuple[type, str]] = {
     "data": (str, "A data file or folder, in any of the formats that docs/data.md lists."),
     "train": (str, "A labelled training file. It may be repeated, and a text's last label then wins."),
     "labelled": (str, "A file of the rows that are labelled so far. It may be repeated, once for each round."),
+    "confirm": (bool, "Go on even if most of a source's documents would be removed or replaced."),
     "count": (int, "How many rows to choose. Default: 100."),
     "threads": (int, "The threads that the model may use. Default: the cores that this process is allowed."),
     "eval": (str, "A labelled file on which each epoch is scored."),
@@ -62,6 +63,7 @@ _DEFINERS: dict[type, Any] = {
     list: flags.DEFINE_multi_string,
 }
 _REPEATED = ("corpus", "trim_vocabulary", "where", "train", "labelled")
+_FILTER_OPERATORS = {"=": "$in", "!=": "$nin", ">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
 SEARCHING = ("reranker", "exact", "keyword_weight", "where")
 READING = names_of(options.ReadOptions)
 TASK_SETTINGS = names_of(options.HubOptions, options.CasingOption, options.TaskOptions)
@@ -128,13 +130,15 @@ def _layers(value: str) -> list[int]:
         raise InputError(f"The layers are {quote(value)}. Give numbers separated by commas, as in 2,4,6.") from None
 
 
-def _filter(conditions: list[str]) -> dict[str, list[str]]:
-    """A column that is given twice may have either value."""
-    where: dict[str, list[str]] = {}
-    for column, sign, value in (condition.partition("=") for condition in conditions):
-        if not sign:
-            raise InputError(f"--where is {quote(column)}. Give a column and its value, as in team=billing.")
-        where.setdefault(column, []).append(value)
+def _filter(conditions: list[str]) -> dict[str, Any]:
+    """A column that is given twice with = may have either value."""
+    where: dict[str, Any] = {}
+    for condition in conditions:
+        if not (match := re.fullmatch(r"(.+?)(>=|<=|!=|[<>=])(.*)", condition, re.DOTALL)):
+            raise InputError(f"--where is {quote(condition)}. Give a column and its value, as in team=billing.")
+        column, sign, value = match.groups()
+        operators, name = where.setdefault(column, {}), _FILTER_OPERATORS[sign]
+        operators[name] = [*operators.get(name, ()), value] if name in ("$in", "$nin") else value
     return where
 
 

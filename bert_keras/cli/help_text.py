@@ -14,7 +14,7 @@ _GROUPS = {
     "Scoring": "eval_share patience best_epoch calibrate abstain per_label against explain examples held_out",
     "Making the model smaller or faster": """keep_layers student_layers prune temperature label_weight early_exit
         accuracy_budget exit_threshold trim_vocabulary""",
-    "Devices and checkpoints": "precision strategy accumulation_steps checkpoint_every profile",
+    "Devices and checkpoints": "precision strategy accumulation_steps checkpoint_every profile threads",
     "Reading the data": " ".join([*READING, "layout"]),
     "The model's files and vocabulary": "revision subfolder lowercase add_tokens max_position_embeddings",
     "Pretraining": "objective mask_rate whole_words dictionary sentence_task long_length long_share",

@@ -1,4 +1,4 @@
-"""Embed a collection, to search with predict. Run it again to resume, or when the file has changed."""
+"""Embed a collection, to search with predict. Run it again to resume, or when the file or folder has changed."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ _READING = ("text_column", "separator", "encoding")
 _OF_THE_EMBEDDER = (
     "task revision subfolder lowercase max_length pooling layers normalize prompt query_prompt document_prompt"
 )
-OPTIONAL = (*_READING, *_OF_THE_EMBEDDER.split())
+OPTIONAL = ("confirm", *_READING, *_OF_THE_EMBEDDER.split())
 
 
 def run(data: str, output: str, **options: Any) -> None:
     from bert_keras import loading
     from bert_keras.search.index import Index
 
-    reading = take(options, _READING)
+    reading = take(options, ("confirm", *_READING))
     model: Any = loading.load(**options)
     Index.build(model.embedder if isinstance(model, Index) else model, data, output, **reading)

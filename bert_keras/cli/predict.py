@@ -35,6 +35,8 @@ def run(texts: list[str], data: str | None = None, output: str | None = None, **
     from bert_keras import loading
 
     model = loading.load(**options)
+    if data or output or how:
+        loading.with_task(model, "Reading or writing a file")
     if output:
         model.write_predictions(next(sources) if data else itertools.chain.from_iterable(sources), output, **how)
         return

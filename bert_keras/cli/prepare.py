@@ -23,11 +23,12 @@ TAKES_TEXTS = True
 def run(
     corpus: list[str], model: str, output: str, texts: list[str], workers: int | None = None, **options: Any
 ) -> None:
+    import loky
+
     from bert_keras.checkpoints import formats, hub_names
     from bert_keras.data import corpus_parts
     from bert_keras.pretraining import parallel_preparation
     from bert_keras.pretraining.whole_words import WholeWords
-    from bert_keras_runtime.lite_file import usable_cores
 
     if texts and not texts[0].startswith("--"):
         raise InputError(f"{quote(texts[0])} follows no flag. Put it after its flag, and quote a glob.")
@@ -42,4 +43,4 @@ def run(
         corpus_parts.Reading(options.get("layout", "auto"), options.get("encoding"), len(files)),
         WholeWords(dictionary, vocabulary) if dictionary or options.get("whole_words") else None,
     )
-    parallel_preparation.prepare(files, recipe, output, workers or usable_cores(), beam_options=texts)
+    parallel_preparation.prepare(files, recipe, output, workers or loky.cpu_count(), beam_options=texts)

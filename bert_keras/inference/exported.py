@@ -18,23 +18,13 @@ EXTRAS = "assets.extra"  # The folder in which a SavedModel carries other files.
 
 class Exported(Predictor):
     def __init__(self, path: Path, manifest: Mapping[str, Any], task: registry.TaskLike | None) -> None:
-        if manifest["task"] is None:
-            raise InputError(
-                f"{path} is the export of a Keras model of your own, which has no task to predict with. "
-                "Open it with tf.saved_model.load."
-            )
         kind = registry.task_class(task or manifest["task"])
         if kind.name != manifest["task"]:
             raise InputError(f"{path} was exported for {quote(manifest['task'])}. Leave out the task, or export again.")
         self.path, self.task = path.resolve(), kind.with_settings(migrations.task_settings(manifest["settings"]))
-        status = self.path.stat()
-        self._fingerprint = f"{self.path} {status.st_size} {status.st_mtime_ns}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, type(self.task))
-
-    def fingerprint(self) -> str:
-        return self._fingerprint
 
     @functools.cached_property
     def tokenizer(self) -> "Tokenizer":

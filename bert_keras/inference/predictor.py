@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import hashlib
 import math
 import os
 import statistics
@@ -66,6 +67,9 @@ class Predictor(abc.ABC):
                 max_bytes=limits.max_bytes(task),
                 max_tokens=task.max_tokens,
                 generated_tokens=task.generated_tokens,
+                activation=getattr(task, "activation", "linear"),
+                most_hits=getattr(task, "top_k", None) or 0,
+                mask_token=self.vocabulary.mask,
             )
             described = self._described = task, interface
         return described[1]
@@ -88,7 +92,15 @@ class Predictor(abc.ABC):
 
     def checked(self, inputs: Iterable[Any]) -> Iterator[Example]:
         """For the server: the examples of a request."""
-        return stream_examples(self.task, list(inputs), False, {})
+        inputs = list(inputs)
+        for number, given in enumerate(inputs, 1):
+            self.interface.check_types(given, f"Input {number}")
+        return stream_examples(self.task, inputs, False, {})
+
+    @property
+    def content_id(self) -> str:
+        """For the server: a name that is the same wherever the same weights answer under the same settings."""
+        return hashlib.sha256(ascii([self.fingerprint(), self.task]).encode()).hexdigest()[:16]
 
     def measure(self, example: Mapping[str, Any]) -> tuple[Fields, int]:
         """For the server: an example's form, and about how many tokens it costs."""

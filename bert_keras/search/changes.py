@@ -14,7 +14,7 @@ from bert_keras.inference.pipeline import Pipeline
 from bert_keras.search import database, passages
 from bert_keras.search.database import Database, Encoded
 from bert_keras.search.difference import Difference
-from bert_keras.search.records import Record, digest
+from bert_keras.search.records import Record
 from bert_keras.system import storage
 from bert_keras.system.disk_list import DiskList
 from bert_keras.system.reporting import counted, log, progress
@@ -32,14 +32,21 @@ class Counts(NamedTuple):
 
 
 def apply(
-    folder: Path, path: Path, embedder: Pipeline, given: Iterable[Document], file: Path | None, follows: bool
+    folder: Path,
+    path: Path,
+    embedder: Pipeline,
+    given: Iterable[Document],
+    file: Path | None,
+    follows: bool,
+    is_confirmed: bool,
 ) -> Counts:
     """`path` is the database's. If the index `follows` the `file`, what came from it and is no longer there goes."""
-    paths = _digests_of(file.resolve(), folder.resolve()) if file else None
+    paths = (str(file.resolve()), os.path.relpath(file.resolve(), folder.resolve())) if file else None
     with database.transaction(path) as stored:
-        difference = Difference(stored, stored.source(paths) if paths else database.IN_MEMORY, follows)
+        known_as = stored.source(paths) if paths else database.IN_MEMORY
+        difference = Difference(stored, known_as, follows, stored.vanished_sources(folder) if paths else ())
         wanted = DiskList(difference.to_store(_checked(given)), tuple, Record._make)
-        difference.finish()
+        difference.finish(is_confirmed)
     with _embedded(folder) as cache:
         _embed_missing(cache, path, embedder, wanted)
         with database.transaction(path, writes=True) as stored:
@@ -48,20 +55,25 @@ def apply(
                 stored.hold(number, source)
             for number in difference.released:
                 stored.release(number, source)
+            for vanished in difference.sources - {source}:
+                stored.forget_source(vanished)
             changed = 0
             for record in progress("Storing", wanted, unit=" documents"):
-                if _store(record, source, stored, cache, difference):
+                if _store(record, source, stored, cache, difference, follows):
                     changed += 1
             for number in difference.gone:
                 stored.remove(number)
     return Counts(len(wanted) - changed, changed, len(difference.gone), len(difference.kept))
 
 
-def _store(record: Record, source: int, stored: Database, cache: sqlite3.Connection, difference: Difference) -> bool:
+def _store(
+    record: Record, source: int, stored: Database, cache: sqlite3.Connection, difference: Difference, follows: bool
+) -> bool:
     """Returns whether it replaced a document."""
     own_id = record.id or difference.inherited_id(record) or stored.free_id(difference.ids)
     encoded, replaces = _encoding(cache, stored, record), False
     assert encoded
+    holders = {source}
     for known in stored.known("id", own_id):
         old, old_encoding, sources = (
             stored.record(known.number),
@@ -74,13 +86,10 @@ def _store(record: Record, source: int, stored: Database, cache: sqlite3.Connect
             stored.insert(old._replace(id=stored.free_id(difference.ids)), old_encoding, False, sources)
         else:
             replaces = True
+            holders |= set() if follows else sources  # What `add` has replaced still belongs to its file.
             difference.gone.pop(known.number, None)
-    stored.insert(record._replace(id=own_id), encoded, bool(record.id), [source])
+    stored.insert(record._replace(id=own_id), encoded, bool(record.id), holders)
     return replaces
-
-
-def _digests_of(file: Path, folder: Path) -> tuple[bytes, bytes]:
-    return digest(str(file)), digest(os.path.relpath(file, folder))
 
 
 def _checked(given: Iterable[Document]) -> Iterator[Document]:
@@ -128,7 +137,7 @@ def _encoding(cache: sqlite3.Connection, stored: Database, record: Record) -> En
     ).fetchone()
     if row:
         return Encoded(*row)
-    return next((stored.encoded(known.number) for known in stored.known("text_digest", text_digest)), None)
+    return next((stored.encoded(known.number) for known in stored.known("text_digest", text_digest, 1)), None)
 
 
 def _embed_missing(cache: sqlite3.Connection, path: Path, embedder: Pipeline, wanted: Sequence[Record]) -> None:

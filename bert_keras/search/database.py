@@ -1,13 +1,16 @@
 """The documents of an index, in SQLite. A change is one transaction, so it is whole or absent for any reader."""
 
 import contextlib
+import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bert_keras.errors import InputError
-from bert_keras.search.records import Record
+from bert_keras.search.records import Record, digest
 from bert_keras.system import storage
 
 _SCHEMA = """
@@ -21,7 +24,6 @@ CREATE TABLE contents (
 CREATE TABLE holders (number INTEGER, source INTEGER, PRIMARY KEY (number, source)) WITHOUT ROWID;
 CREATE INDEX by_source ON holders (source);
 CREATE TABLE removed (number INTEGER PRIMARY KEY);
-CREATE TABLE cells (key INTEGER, number INTEGER, PRIMARY KEY (key, number)) WITHOUT ROWID;
 CREATE TABLE column_names (name BLOB PRIMARY KEY);
 CREATE TABLE sources (source INTEGER PRIMARY KEY, absolute BLOB, relative BLOB);
 CREATE TABLE state (
@@ -30,6 +32,7 @@ CREATE TABLE state (
 );
 INSERT INTO state VALUES (random(), 0, 0, 0, 0, 0, 0, NULL, 0);
 """
+Paths = tuple[str, str]  # A source's whole path, and its path from the index's folder.
 IN_MEMORY = 0  # The source of the documents that came from no file.
 _SECONDS_TO_WAIT = 600  # For a writer, which may be adding a million documents.
 
@@ -51,7 +54,7 @@ class Encoded(NamedTuple):
 
     spans: bytes  # int32[passages, 2]: each one's start and end.
     tokens: bytes  # int32[tokens]
-    codes: bytes  # int64[codes]
+    codes: bytes  # int64[strings]: the hashes of its exact strings.
     vectors: bytes  # float32[passages, size]
 
     @property
@@ -117,9 +120,9 @@ class Database:
         self._run = connection.execute
         self.state = State(*self._run("SELECT * FROM state").fetchone())
 
-    def known(self, column: str, value: object) -> list[Known]:
-        """The documents with this "id", "number" or "text_digest"."""
-        return [Known(*row) for row in self._run(f"SELECT * FROM documents WHERE {column} = ?", [value])]
+    def known(self, column: str, value: object, most: int = -1) -> list[Known]:
+        """Returns the documents with this "id", "number" or "text_digest"."""
+        return [Known(*row) for row in self._run(f"SELECT * FROM documents WHERE {column} = ? LIMIT ?", [value, most])]
 
     def record(self, number: int) -> Record:
         return Record.from_bytes(self._run("SELECT record FROM contents WHERE number = ?", [number]).fetchone()[0])
@@ -142,18 +145,31 @@ class Database:
     def column_names(self) -> list[str]:
         return ["id", *(name.decode() for (name,) in self._run("SELECT name FROM column_names"))]
 
-    def with_cell(self, key: int) -> list[int]:
-        return [number for (number,) in self._run("SELECT number FROM cells WHERE key = ?", [key])]
+    def records_among(self, numbers: np.ndarray) -> Iterator[tuple[int, Record]]:
+        query = "SELECT number, record FROM contents WHERE number BETWEEN ? AND ? AND number NOT IN removed"
+        rows = self._run(query, [int(numbers[0]), int(numbers[-1])]) if len(numbers) else ()
+        return ((number, Record.from_bytes(record)) for number, record in rows)
 
-    def source(self, paths: tuple[bytes, bytes]) -> int | None:
-        """A file is known by the digests of its whole path and of its path from the index, so either may move."""
-        row = self._run("SELECT source FROM sources WHERE absolute = ? OR relative = ?", paths).fetchone()
-        return row and row[0]
+    def source(self, paths: Paths) -> int | None:
+        """A source is known by its whole path or by its path from the index, so the two may be moved together."""
+        spellings = [*map(os.fsencode, paths), *map(digest, paths)]  # An older index has only the digests.
+        row = self._run("SELECT source FROM sources WHERE absolute IN (?1, ?3) OR relative IN (?2, ?4)", spellings)
+        return next((source for (source,) in row), None)
 
-    def recorded_source(self, paths: tuple[bytes, bytes]) -> int:
-        source = self._run("INSERT OR REPLACE INTO sources VALUES (?, ?, ?)", [self.source(paths), *paths]).lastrowid
+    def recorded_source(self, paths: Paths) -> int:
+        values = [self.source(paths), *map(os.fsencode, paths)]
+        source = self._run("INSERT OR REPLACE INTO sources VALUES (?, ?, ?)", values).lastrowid
         assert source
         return source
+
+    def vanished_sources(self, folder: Path) -> set[int]:
+        """Returns those whose file is no longer at its path. Of an older index's sources, the paths are not known."""
+        return {
+            source
+            for source, absolute, relative in self._run("SELECT * FROM sources")
+            if relative.startswith(b"..")
+            and not any(os.path.exists(folder / os.fsdecode(p)) for p in (absolute, relative))  # noqa: PTH110
+        }
 
     def sources_of(self, number: int) -> set[int]:
         """Those that hold a document. It stays in the index as long as any does."""
@@ -167,6 +183,10 @@ class Database:
 
     def release(self, number: int, source: int) -> None:
         self._run("DELETE FROM holders WHERE number = ? AND source = ?", [number, source])
+
+    def forget_source(self, source: int) -> None:
+        self._run("DELETE FROM holders WHERE source = ?", [source])
+        self._run("DELETE FROM sources WHERE source = ?", [source])
 
     def free_id(self, taken: Collection[str]) -> str:
         while True:
@@ -184,8 +204,6 @@ class Database:
         self._run(
             "INSERT INTO contents VALUES (?, ?, ?, ?, ?, ?, ?)", [number, state.keys, *encoded, record.to_bytes()]
         )
-        for key in record.cell_keys():
-            self._run("INSERT INTO cells VALUES (?, ?)", [key, number])
         for name in record.columns:
             self._run("INSERT OR IGNORE INTO column_names VALUES (?)", [name.encode(errors="replace")])
         self.state = state._replace(
@@ -194,8 +212,6 @@ class Database:
 
     def remove(self, number: int) -> None:
         """The contents are overwritten where they lie. A deletion moves other rows, and may leave copies of them."""
-        for key in self.record(number).cell_keys():
-            self._run("DELETE FROM cells WHERE key = ? AND number = ?", [key, number])
         zeros = ", ".join(f"{name} = zeroblob(length({name}))" for name in (*Encoded._fields, "record"))
         self._run(f"UPDATE contents SET {zeros} WHERE number = ?", [number])
         self._run("DELETE FROM documents WHERE number = ?", [number])

@@ -1,7 +1,7 @@
-"""How some given documents differ from those of an index. One with no id of its own is known by its content."""
+"""How a source's documents differ from those of an index. One with no id of its own is known by its content."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
 
 from bert_keras.data.documents import Document
 from bert_keras.errors import InputError, quote
@@ -9,73 +9,94 @@ from bert_keras.search.database import IN_MEMORY, Database, Known
 from bert_keras.search.records import Record
 from bert_keras.system.reporting import progress
 
+_CONFIRM = "If that is meant, pass --confirm, or confirm=True in Python."
+
 
 class Difference:
-    """`source` is None for a file that the index has not seen. If it `follows` a file, what that has lost goes."""
+    """`source` is None for a file that the index has not seen. If it `follows` a file, what that has lost goes.
 
-    def __init__(self, stored: Database, source: int | None, follows: bool) -> None:
-        self._stored, self._source, self._follows = stored, source, follows
+    The file of a source that has `vanished` holds nothing any more. That is found out when another file brings one of
+    its documents, as it does after a renaming.
+    """
+
+    def __init__(self, stored: Database, source: int | None, follows: bool, vanished: Collection[int]) -> None:
+        self._stored, self._source, self._follows, self._vanished = stored, source, follows, set(vanished)
+        self.sources = set() if source is None else {source}  # Those of which the given documents are all that is left.
         self.ids: set[str] = set()  # Those that the given documents have.
         self.kept: set[int] = set()  # The numbers of the index's documents that are among the given ones.
         self.newly_held: list[int] = []  # Those of them that this source did not hold before.
         self.released: list[int] = []  # Gone from this source, but held by another.
         self.gone: dict[int, Known] = {}
-        self._gone_ids: dict[bytes, list[str]] = defaultdict(list)  # By the digest of the text.
+        self._gone_ids: dict[bytes, deque[str]] = defaultdict(deque)  # By the digest of the text.
+        self._new_texts: set[bytes] = set()
+        self._repeated: dict[bytes, dict[bytes, list[Known]]] = {}  # By the digests of the text and of the content.
         self._clashes: list[tuple[str, str]] = []  # The place and id of each that differs from another source's.
 
     def to_store(self, given: Iterable[Document]) -> Iterator[Record]:
-        """Those that are new or changed. The id is empty for one that has none."""
+        """Yields those that are new or changed. The id is empty for one that has none."""
         for document in progress("Comparing", given, unit=" documents"):
             own_id = (document.id or "").encode(errors="backslashreplace").decode()
             record = Record(own_id, document.text, document.title, document.columns)
-            if own_id:
-                self.ids.add(own_id)
-                candidates = self._stored.known("id", own_id)
-            else:
-                candidates = self._stored.known("text_digest", record.text_digest())
-            content = record.content_digest() if candidates else None
-            equal = [one for one in candidates if one.content_digest == content and one.number not in self.kept]
-            if equal:
-                self._keep(max(equal, key=self._is_ours))
+            self.ids |= {own_id} if own_id else set()
+            known = next(iter(self._stored.known("id", own_id)), None) if own_id else self._equal_to(record)
+            holders = self._stored.sources_of(known.number) if known else set()
+            self.sources |= holders & self._vanished if self._follows else set()
+            if known and known.content_digest == record.content_digest() and known.number not in self.kept:
+                self.kept.add(known.number)
+                self.newly_held += [] if self._source in holders else [known.number]
                 continue
-            if own_id and any(one.has_own_id and not self._is_ours(one) for one in candidates):
+            others = holders - self.sources - ({IN_MEMORY} if holders & self.sources else set())
+            if known and known.has_own_id and others:
                 self._clashes.append((document.where, own_id))
+            self._new_texts.add(record.text_digest())
             yield record
 
-    def _is_ours(self, known: Known) -> bool:
-        return self._source in self._stored.sources_of(known.number)
+    def _equal_to(self, record: Record) -> Known | None:
+        """Returns a stored copy that no other row has claimed, and if there is one, this source's own."""
+        text = record.text_digest()
+        if text not in self._repeated:
+            found = self._stored.known("text_digest", text)
+            if len(found) < 2:
+                return next((one for one in found if one.content_digest == record.content_digest()), None)
+            self._repeated[text] = defaultdict(list)
+            for one in sorted(
+                found, key=lambda one: (self._source in self._stored.sources_of(one.number), -one.number)
+            ):
+                self._repeated[text][one.content_digest].append(one)
+        copies = self._repeated[text][record.content_digest()]
+        return copies.pop() if copies else None
 
-    def _keep(self, known: Known) -> None:
-        self.kept.add(known.number)
-        if not self._is_ours(known):
-            self.newly_held.append(known.number)
-
-    def finish(self) -> None:
-        """Call this once all the documents have been seen."""
+    def finish(self, is_confirmed: bool) -> None:
+        """Call this once all the documents have been seen. It refuses a change that looks like an accident."""
         if not self._follows:
             return
-        # A renamed file still has most of its documents. Two files that only share ids have both numbered their rows.
-        is_renamed = len(self.newly_held) >= len(self._clashes)
-        if not is_renamed:
+        if self._clashes and not is_confirmed:
             where, own_id = self._clashes[0]
             raise InputError(
-                f"{where}: the id {quote(own_id)} is that of a document from another file. Give the two files "
-                "different ids or, to replace those documents, use index.add."
+                f"{where}: the id {quote(own_id)} is that of a document from another file, which would be replaced, "
+                f"as would {len(self._clashes) - 1:,} more. Nothing was changed. Give them different ids. {_CONFIRM}"
             )
-        held = [] if self._source is None or self._source == IN_MEMORY else self._stored.held_by(self._source)
+        held = sorted({number for source in self.sources - {IN_MEMORY} for number in self._stored.held_by(source)})
+        lost = 0
         for number in (number for number in held if number not in self.kept):
-            if len(self._stored.sources_of(number)) > 1:
+            (known,) = self._stored.known("number", number)
+            lost += known.text_digest not in self._new_texts
+            if self._stored.sources_of(number) - self.sources:
                 self.released.append(number)
                 continue
-            (known,) = self._stored.known("number", number)
             self.gone[number] = known
             if known.id not in self.ids:
                 self._gone_ids[known.text_digest].append(known.id)
+        if lost > max(len(held) / 2, 1) and not is_confirmed:
+            raise InputError(
+                f"This would remove or replace {lost:,} of the {len(held):,} documents that came from this source, so "
+                f"nothing was changed. Check that the data is whole. {_CONFIRM}"
+            )
 
     def inherited_id(self, record: Record) -> str | None:
         """A document whose text has stayed, and whose other columns have changed, keeps its id."""
         ids = self._gone_ids.get(record.text_digest())
-        return ids.pop(0) if ids else None
+        return ids.popleft() if ids else None
 
     def must_make_way(self, known: Known) -> bool:
         """Whether a document only happens to have been numbered with a given one's id, and so is not replaced by it."""

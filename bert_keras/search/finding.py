@@ -1,13 +1,10 @@
 """The best documents for each query, by the mix of its similarity and its keywords."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from bert_keras.errors import check_choice
-from bert_keras.search.database import Database
-from bert_keras.search.records import cell_key
 from bert_keras.search.snapshot import Snapshot
 from bert_keras.tasks.base import ranking
 from bert_keras.tasks.search import Search, keywords
@@ -19,20 +16,10 @@ _CANDIDATES_A_HIT = 10  # From the graph and from the keywords, each.
 class Query(NamedTuple):
     vector: np.ndarray
     tokens: Sequence[int]
-    codes: Collection[int]
+    strings: Mapping[int, str]
 
 
 Hits = list[tuple[int, float]]  # Each document's place and score.
-
-
-def passing(database: Database, snapshot: Snapshot, where: Mapping[str, Any]) -> np.ndarray:
-    """The places of the documents that have all these values. Of a list of values, any one will do."""
-    passes = snapshot.is_alive.copy()
-    for name, wanted in where.items():
-        check_choice("column", name, database.column_names())
-        values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
-        passes &= np.isin(snapshot.numbers, [n for value in values for n in database.with_cell(cell_key(name, value))])
-    return np.flatnonzero(passes)
 
 
 def best(
@@ -49,7 +36,7 @@ def best(
         part = queries[first : first + step]
         rows = snapshot.similarities(np.array([query.vector for query in part]), places if are_few else None)
         for query, row in zip(part, rows, strict=True):
-            scores = snapshot.keyword_scores(query.tokens) if task.keyword_weight else None
+            scores = snapshot.keyword_scores(query.tokens) if task.keyword_weight != 0 else None
             yield _ranked(snapshot, query, task, count, places, row if are_few else row[places], scores)
 
 
@@ -57,10 +44,11 @@ def _through_graph(snapshot: Snapshot, query: Query, task: Search, count: int) -
     """The graph and the keywords only propose documents. Those, and the ones that the graph lacks, are then scored."""
     wanted = _CANDIDATES_A_HIT * count
     proposed = [np.arange(np.searchsorted(snapshot.first_keys, snapshot.state.keys_in_graph), len(snapshot.numbers))]
-    scores = snapshot.keyword_scores(query.tokens) if task.keyword_weight else None
+    scores = snapshot.keyword_scores(query.tokens) if task.keyword_weight != 0 else None
     if scores is not None:
         promising = np.flatnonzero(scores > scores.max(initial=0) / 4)
-        proposed += [promising[ranking.best(scores[promising], wanted)], snapshot.with_rare_code(query.codes)]
+        leads = snapshot.leads(query.strings, task.has_flat_codes).values()
+        proposed += [promising[ranking.best(scores[promising], wanted)], *(own for own, lead in leads if lead > 0.05)]
     while True:  # Several passages may be of one document, and some of documents that were removed.
         keys = snapshot.graph.search(query.vector, min(wanted, len(snapshot.graph))).keys.astype(np.int64)
         owners = (np.searchsorted(snapshot.first_keys, keys, "right") - 1).clip(0)
@@ -86,12 +74,23 @@ def _ranked(
 ) -> Hits:
     scores = similarities
     if keyword_scores is not None and len(places):
-        own, has_code = keyword_scores[places], np.zeros(len(snapshot.numbers), bool)
-        has_code[snapshot.with_rare_code(query.codes)] = True
-        scale = 1.0 if task.similarity == "cosine" else abs(similarities.max())
-        has_code = has_code[places].astype(np.float32)
-        missing = sum(not len(snapshot.weights(token)[0]) for token in query.tokens)
-        best = max(own.max(), missing * keywords.weight_of_missing_token(snapshot.state.documents))
-        scores = keywords.mixed(similarities, own / (best or 1), has_code, task.keyword_weight, scale)
+        leads = np.zeros(len(snapshot.numbers), np.float32)
+        for holders, lead in snapshot.leads(query.strings, task.has_flat_codes).values():
+            leads[holders] += lead
+        scores = mixed(snapshot, query, task, similarities, keyword_scores[places], leads[places])
     order = ranking.best(scores, count)
     return list(zip(places[order].tolist(), scores[order].tolist(), strict=True))
+
+
+def mixed(
+    snapshot: Snapshot, query: Query, task: Search, similarities: np.ndarray, bm25: np.ndarray, leads: np.ndarray
+) -> np.ndarray:
+    holders = np.array([len(snapshot.weights(token)[0]) for token in query.tokens])
+    usual = keywords.usual_weights(holders, snapshot.state.documents).astype(np.float32)
+    return task.mixed(
+        similarities[None], bm25[None], leads, usual.sum(), usual[holders == 0].sum(), _largest, np.maximum
+    )[0]
+
+
+def _largest(values: np.ndarray, axis: int, keepdims: bool) -> np.ndarray:
+    return values.max(axis, keepdims=keepdims)

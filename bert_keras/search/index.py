@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from bert_keras.errors import InputError, check_choice, quote
 from bert_keras.inference.batching import split_rows
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.inference.predictor import Predictor
-from bert_keras.search import changes, database, finding, store
+from bert_keras.search import changes, database, filters, finding, store
 from bert_keras.search.hits import Hit, returned
 from bert_keras.settings.options import Data, ReadOptions
 from bert_keras.settings.validation import check_names
@@ -25,7 +26,7 @@ from bert_keras.system.reporting import counted, log
 from bert_keras.tasks.base import ranking
 from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.tasks.regression import Regression
-from bert_keras.tasks.search import Search, codes
+from bert_keras.tasks.search import Search, exact_strings
 from bert_keras_runtime.outputs import Prediction
 
 MOST_EXPORTED_PASSAGES = 100_000
@@ -43,8 +44,8 @@ class Index(Predictor):
         top_k: How many hits a query gets.
         reranker: A cross-encoder, or its name. It scores the best 50 hits again, or `top_k` if that is more.
         exact: Compare with every vector, even past 200,000 of them.
-        keyword_weight: The keywords' share in a score, from 0 to 1. It is 0.3 by default.
-        where: Columns, each with the value that a hit must have, or a list of values.
+        keyword_weight: The keywords' share in a score, from 0 to 1. By default, each query gets its own.
+        where: Columns, each with the value that a hit must have, a list of values, or operators such as "$gte".
         returns: What an export's hits have beside their id and score: "text", or the names of columns.
 
     Example:
@@ -53,6 +54,7 @@ class Index(Predictor):
     """
 
     task: Search
+    takes_options = True  # For the server: a request may have its own `top_k` and `where`.
 
     def __init__(
         self,
@@ -66,10 +68,12 @@ class Index(Predictor):
         returns: Sequence[str] = (),
     ) -> None:
         self._store, self._exact = store.Store(storage.local(folder)), exact
-        weight = self._store.keyword_weight if keyword_weight is None else keyword_weight
-        self.task = Search(**self.embedder.task.settings(), top_k=top_k, keyword_weight=weight)
+        scoring: dict[str, Any] = self._store.scoring | (
+            {} if keyword_weight is None else {"keyword_weight": keyword_weight}
+        )
+        self.task = Search(**self.embedder.task.settings() | scoring, top_k=top_k)
         self.vocabulary = self.embedder.vocabulary
-        self._reranker, self._where = _checked_reranker(reranker), _checked_filter(where)
+        self._reranker, self._where = _checked_reranker(reranker), where
         self._returns = [returns] if isinstance(returns, str) else list(returns)
 
     @property
@@ -81,17 +85,25 @@ class Index(Predictor):
 
     @classmethod
     def build(
-        cls, embedder: Predictor, data: Data, output: storage.PathLike, **options: Unpack[ReadOptions]
+        cls,
+        embedder: Predictor,
+        data: Data,
+        output: storage.PathLike,
+        *,
+        confirm: bool = False,
+        **options: Unpack[ReadOptions],
     ) -> "Index":
         """Embeds a collection. The same call resumes an interrupted one.
 
-        An index follows a file: the same call embeds what is new or changed in it, and removes what is gone from it.
+        An index follows a file or a folder: the same call embeds what is new or changed, and removes what is gone.
 
         Args:
             embedder: An embedding model. The index keeps a copy.
             data: A file, strings, dicts or a DataFrame. A document has a `text`, and maybe an `id`, a `title`, which
-                is embedded before it, and other columns, which come back with its hits.
+                is embedded before it, and other columns, which come back with its hits. In a folder, each Markdown or
+                text file is a document.
             output: A new or empty folder, or an index of the same embedder.
+            confirm: Go on even if most of the source's documents would go, or another source's would be replaced.
             **options: How a file is read.
 
         Returns:
@@ -113,7 +125,7 @@ class Index(Predictor):
         embedder = embedder.rebuilt(windows=False) if embedder.task.windows else embedder
         store.Store.start(storage.local(output), embedder)
         index = cls(output)
-        index._take(data, options, follows=True)
+        index._take(data, options, follows=True, is_confirmed=confirm)
         return index
 
     def add(self, data: Data, **options: Unpack[ReadOptions]) -> None:
@@ -129,7 +141,7 @@ class Index(Predictor):
         check_names(options, ReadOptions)
         self._take(data, options, follows=False)
 
-    def _take(self, data: Data, options: ReadOptions, follows: bool) -> None:
+    def _take(self, data: Data, options: ReadOptions, follows: bool, is_confirmed: bool = False) -> None:
         data = storage.local(str(data)) / beir.CORPUS if beir.recognizes(data) else data
         file = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
         if remote.is_url(data):  # An index knows the source that it follows by its path.
@@ -137,7 +149,7 @@ class Index(Predictor):
         file = file if file and (file.is_file() or file.is_dir()) else None  # A pipe is never the same twice.
         with self._store.changing() as path:
             counts = changes.apply(
-                self._store.folder, path, self.embedder, documents.read(data, options), file, follows
+                self._store.folder, path, self.embedder, documents.read(data, options), file, follows, is_confirmed
             )
         log.info(
             "The index is in %s. It has %s documents: %s new, %s changed, %s removed, and %s unchanged.",
@@ -200,26 +212,35 @@ class Index(Predictor):
         variant = copy.copy(self)
         given: dict[str, Any] = {"top_k": top_k, "keyword_weight": keyword_weight}
         variant.task = dataclasses.replace(self.task, **{name: one for name, one in given.items() if one is not None})
-        variant._where = self._where if where is None else _checked_filter(where)
+        variant._where = self._where if where is None else where
         variant._reranker = _checked_reranker(reranker) or self._reranker
         return variant.predict(queries)
 
     def answer(self, fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> Sequence[dict[str, Any]]:
-        texts = [example["query"] for example in inputs]
+        answers = []
+        for options, own in itertools.groupby(inputs, lambda example: example.get("options", {})):
+            top_k, where = options.get("top_k", self.task.top_k), options.get("where", self._where)
+            answers += self._answers([example["query"] for example in own], top_k, where)
+        return answers
+
+    def _answers(self, texts: Sequence[str], top_k: int, where: Mapping[str, Any] | None) -> list[dict[str, Any]]:
         queries, are_truncated = self._queries(texts)
-        count = max(self.task.top_k, _RERANKED) if self._reranker else self.task.top_k
+        count = max(top_k, _RERANKED) if self._reranker else top_k
         with self._store.reading() as (stored, snapshot):
-            among = finding.passing(stored, snapshot, self._where) if self._where else None
+            task, among = dataclasses.replace(self.task, mean_length=float(snapshot.mean_length)), None
+            if where is not None:
+                filters.check(where, stored.column_names())
+                among = snapshot.passing(stored, where) if where else None
             if among is not None and not len(among):
                 log.warning("No document has the values that `where` asks for. Check their spelling and their case.")
-            ranked = finding.best(snapshot, queries, self.task, count, among, self._exact)
+            ranked = finding.best(snapshot, queries, task, count, among, self._exact)
             found = [
-                [Hit.of(stored, snapshot, query, *place_and_score) for place_and_score in own]
+                [Hit.of(stored, snapshot, query, task, self.embedder.tokenizer, one) for one in own]
                 for query, own in zip(queries, ranked, strict=True)
             ]
         answers = []
         for text, own, truncated in zip(texts, found, are_truncated, strict=True):
-            hits = self._reranked(text, own)[: self.task.top_k]
+            hits = self._reranked(text, own)[:top_k]
             served = {f"hit_{name}": [getattr(hit, name) for hit in hits] for name in ("number", "score")}
             served["hit_id"] = [hit.record.id for hit in hits]
             answers.append({"hits": [hit.shown() for hit in hits], "truncated": truncated} | served)
@@ -236,7 +257,9 @@ class Index(Predictor):
         for text, vector, row in zip(texts, vectors, rows, strict=True):
             ids = row["token_ids"][row["padding_mask"] > 0]
             tokens = ids[self._store.prompt_tokens : len(ids) - self._store.end_tokens]
-            queries.append(finding.Query(vector, tokens.tolist(), codes.in_query(text[: self.interface.max_bytes])))
+            queries.append(
+                finding.Query(vector, tokens.tolist(), exact_strings.in_query(text[: self.interface.max_bytes]))
+            )
         return queries, [bool(row["truncated"]) for row in rows]
 
     def _reranked(self, query: str, hits: list[Hit]) -> list[Hit]:
@@ -248,6 +271,11 @@ class Index(Predictor):
 
     def fingerprint(self) -> str:
         return f"{self._store.state()} {self._exact} {self._where} {self._reranker and self._reranker.fingerprint()}"
+
+    @property
+    def content_id(self) -> str:
+        """The documents are no part of it, since an index that is being served follows them by itself."""
+        return self.embedder.content_id
 
     def present(self, example: Mapping[str, Any], answer: dict[str, Any]) -> Prediction:
         """An index has its documents' texts too, which no array of an export holds."""
@@ -271,12 +299,15 @@ class Index(Predictor):
                 check_choice("column to return", name, ["text", *stored.column_names()])
             records = [stored.record(number) for number in snapshot.numbers[places].tolist()]
             vectors = np.concatenate(list(map(snapshot.vectors_of, places.tolist())))
-            tables = snapshot.keyword_tables(len(self.vocabulary.tokens)) if self.task.keyword_weight else None
+            tables, texts = None, (record.whole_text for record in records)
+            if self.task.keyword_weight != 0:
+                tables = snapshot.keyword_tables(len(self.vocabulary.tokens), texts, self.task.has_flat_codes)
         task = dataclasses.replace(
             self.task,
             ids=tuple(record.id for record in records),
             passage_counts=tuple(counts.tolist()),
             keyword_tables=tables.to_text() if tables else "",
+            mean_length=float(snapshot.mean_length),
             prompt_tokens=self._store.prompt_tokens,
             end_tokens=self._store.end_tokens,
             returned=returned(records, self._returns),
@@ -303,9 +334,3 @@ def _checked_reranker(reranker: Any) -> Predictor | None:
             f"The reranker is a model for {model.task.name}. Choose a cross-encoder: a regression on pairs."
         )
     return model
-
-
-def _checked_filter(where: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not isinstance(where, Mapping | None):
-        raise InputError(f'where is {quote(where)}. Give columns with their values, as in {{"team": "billing"}}.')
-    return dict(where or {})

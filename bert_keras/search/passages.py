@@ -10,7 +10,7 @@ from bert_keras.inference.pipeline import Pipeline
 from bert_keras.search.database import Encoded
 from bert_keras.tasks.base import ranking
 from bert_keras.tasks.embedding.task import Embedding
-from bert_keras.tasks.search import codes
+from bert_keras.tasks.search import exact_strings
 from bert_keras.text.packing import Tokens
 
 
@@ -34,7 +34,7 @@ def with_keywords(texts: Sequence[str], tokens: Tokens, spans: Sequence[Any], ve
         Encoded(
             np.array(spans[number], "<i4").tobytes(),
             tokens.ids[tokens.firsts[number] :][: tokens.counts[number]].astype("<i4").tobytes(),
-            np.array(sorted(codes.in_document(text)), "<i8").tobytes(),
+            np.array(sorted(exact_strings.in_document(text)), "<i8").tobytes(),
             by_text[number].astype("<f4").tobytes(),
         )
         for number, text in enumerate(texts)

@@ -23,14 +23,8 @@ class Record(NamedTuple):
 
     def content_digest(self) -> bytes:
         """Neither the order of the columns counts, nor whether a file has kept their types or their blank cells."""
-        cells = sorted((name, _spelled(cell)) for name, cell in self.columns.items() if _spelled(cell))
+        cells = sorted((name, spelled(cell)) for name, cell in self.columns.items() if spelled(cell))
         return digest(to_json([self.text, self.title, cells]))
-
-    def cell_keys(self) -> set[int]:
-        """What `where` looks for. A cell that is a list has each of its items."""
-        cells = {**self.columns, "id": self.id}
-        items = {name: cell if isinstance(cell, list) else [cell] for name, cell in cells.items()}
-        return {cell_key(name, item) for name, own in items.items() for item in own}
 
     def to_bytes(self) -> bytes:
         return to_json(self).encode(errors="backslashreplace")
@@ -44,11 +38,7 @@ def digest(text: str) -> bytes:
     return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=12).digest()
 
 
-def cell_key(name: str, value: Any) -> int:
-    return int.from_bytes(digest(f"{name}\0{_spelled(value)}")[:8], signed=True)
-
-
-def _spelled(cell: Any) -> str:
+def spelled(cell: Any) -> str:
     """As a table or a command line spells it, so that 7 equals "7", and True equals "true"."""
     text = to_json(cell) if isinstance(cell, list | dict) else as_text(cell).strip()
     return text.lower() if text.lower() in ("true", "false") else text

@@ -2,20 +2,20 @@
 
 import array
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
-from bert_keras.search import neighbours
+from bert_keras.search import filters, neighbours
 from bert_keras.search.database import Database, State
-from bert_keras.tasks.search import codes, keywords
+from bert_keras.tasks.search import exact_strings, keywords
 
 
 class Postings(NamedTuple):
-    """For each term, which is a token or a code, the documents that have it and how often."""
+    """For each term, which is a token or an exact string, the documents that have it and how often."""
 
     terms: np.ndarray  # Sorted.
     starts: np.ndarray  # [terms + 1]
@@ -51,11 +51,14 @@ class Segment:
             tokens += own_tokens
             hashes += own_codes
             vectors += own_vectors
-        self.numbers, self.first_keys, self.passages, self.lengths, code_counts = np.reshape(integers, (-1, 5)).T.copy()
+        self.numbers, self.first_keys, self.passages, self.lengths, string_counts = np.reshape(
+            integers, (-1, 5)
+        ).T.copy()
         self.vectors = np.frombuffer(vectors, "<f4").reshape(self.passages.sum(), -1 if vectors else 0)
         self.firsts = np.cumsum(self.passages) - self.passages  # Each document's first vector.
         self.tokens = Postings.of(np.frombuffer(tokens, "<i4"), self.lengths)
-        self.codes = Postings.of(np.frombuffer(hashes, "<i8"), code_counts)
+        self.strings = Postings.of(np.frombuffer(hashes, "<i8"), string_counts)
+        self.cells: filters.Cells | None = None  # They are read for the first filter.
         self.until = database.state.last_number
 
     def similarities(self, queries: np.ndarray, places: np.ndarray | None = None) -> np.ndarray:
@@ -88,7 +91,7 @@ class Snapshot:
             for name in ("numbers", "first_keys", "passages", "lengths")
         )
         self.is_alive = ~np.isin(self.numbers, database.removed())
-        self._mean_length = max(self._lengths[self.is_alive].sum() / max(self.state.documents, 1), 1e-9)
+        self.mean_length = max(self._lengths[self.is_alive].sum() / max(self.state.documents, 1), 1e-9)
         self._weights: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._folder = folder
         if earlier and keeps_old and earlier.state.graph == self.state.graph and "graph" in vars(earlier):
@@ -127,7 +130,7 @@ class Snapshot:
         """The places of the documents that have a token, and its weight in each."""
         if token not in self._weights:
             places, counts = self._holders(self.old.tokens, self.recent.tokens, token)
-            weights = keywords.bm25(counts, self._lengths[places], self._mean_length, self.state.documents)
+            weights = keywords.bm25(counts, self._lengths[places], self.mean_length, self.state.documents)
             self._weights[token] = places.astype(np.intp), weights.astype(np.float32)
         return self._weights[token]
 
@@ -137,21 +140,35 @@ class Snapshot:
             np.add.at(scores, *self.weights(token))
         return scores
 
-    def with_rare_code(self, hashes: Iterable[int]) -> np.ndarray:
-        holders = (self._holders(self.old.codes, self.recent.codes, code)[0] for code in hashes)
-        rare = [places for places in holders if keywords.is_rare(len(places), self.state.documents)]
-        return np.concatenate([np.zeros(0, np.intp), *rare])
+    def leads(self, strings: Mapping[int, str], has_flat_codes: bool) -> dict[int, tuple[np.ndarray, float]]:
+        """Returns, for each of the strings that any document has, the places of those and what it adds to each."""
+        holders = {key: self._holders(self.old.strings, self.recent.strings, key)[0] for key in strings}
+        return {
+            key: (places, keywords.lead_of(strings[key], len(places), self.state.documents, has_flat_codes))
+            for key, places in holders.items()
+            if len(places)
+        }
 
-    def keyword_tables(self, vocabulary_size: int) -> keywords.Tables:
-        """For an export, in which the documents that are left are numbered from 0."""
+    def passing(self, database: Database, where: Mapping[str, Any]) -> np.ndarray:
+        """Returns the places of the documents that pass a filter."""
+        for segment in (self.old, self.recent):
+            segment.cells = segment.cells or filters.Cells(database.records_among(segment.numbers), segment.numbers)
+        passes = [segment.cells.passing(where) for segment in (self.old, self.recent) if segment.cells]
+        return np.flatnonzero(np.concatenate(passes) & self.is_alive)
+
+    def keyword_tables(self, vocabulary_size: int, texts: Iterable[str], has_flat_codes: bool) -> keywords.Tables:
+        """For an export, in which the documents that are left, whose `texts` these are, are numbered from 0."""
         renumbered = np.cumsum(self.is_alive) - 1
         places, weights = zip(*map(self.weights, range(vocabulary_size)), strict=True)
-        hashes = np.union1d(self.old.codes.terms, self.recent.codes.terms)
-        holders = [self.with_rare_code([code]) for code in hashes]
+        strings = {key: word for text in texts for key, word in exact_strings.in_document(text).items()}
+        leads = self.leads(strings, has_flat_codes)
+        entries = [(key, renumbered[place], lead) for key, (own, lead) in leads.items() for place in own if lead]
+        hashes, documents, own_leads = map(np.array, zip(*entries, (-1, 0, 0.0), strict=True))
         return keywords.Tables(
             starts=np.cumsum([0, *map(len, places)]),
             documents=np.append(renumbered[np.concatenate(places)], 0),
             weights=np.append(keywords.Tables.whole_weights(np.concatenate(weights)), 0),
-            code_hashes=np.vstack([codes.halves(np.repeat(hashes, list(map(len, holders)))), [-1, -1]]),
-            code_documents=np.concatenate([*(renumbered[own] for own in holders), [0]]),
+            string_hashes=exact_strings.halves(hashes),
+            string_documents=documents,
+            string_leads=keywords.Tables.whole_weights(own_leads),
         )

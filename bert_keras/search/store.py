@@ -4,10 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-import shutil
-import tempfile
 import threading
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,7 @@ from bert_keras.checkpoints.record import ENCODER_PARTS, part_of
 from bert_keras.errors import InputError
 from bert_keras.inference import task_selection
 from bert_keras.inference.pipeline import Pipeline, finish
-from bert_keras.search import changes, database, first_format, neighbours
+from bert_keras.search import changes, database, migration, neighbours
 from bert_keras.search import folder as layout
 from bert_keras.search.database import Database
 from bert_keras.search.records import digest
@@ -25,7 +22,6 @@ from bert_keras.search.snapshot import Snapshot
 from bert_keras.system import storage
 from bert_keras.tasks.base.task import Tensors
 from bert_keras.tasks.embedding.task import Embedding
-from bert_keras.tasks.search import keywords
 from bert_keras.text import packing
 from bert_keras.text.unicode import Text
 
@@ -37,16 +33,9 @@ class Store:
         self.folder, self._manifest = folder.absolute(), layout.read_manifest(folder)
         self.embedder = loaded(folder / layout.EMBEDDER)
         self._check_embedder()
-        # An index from before there were keywords goes on giving the same hits.
-        self.keyword_weight: float = self._manifest.get("keyword_weight", 0.0)
-        self._path = folder.resolve() / layout.DATABASE
-        if self._manifest["format_version"] == 1:  # Opening changes nothing in the folder. The first change does.
-            aside = tempfile.mkdtemp()
-            weakref.finalize(self, shutil.rmtree, aside, ignore_errors=True)
-            self._path = Path(aside, layout.DATABASE)
-            first_format.write_database(folder, self._manifest, self.embedder, self._path)
+        self.scoring: dict[str, Any] = {name: self._manifest[name] for name in ("keyword_weight", "has_flat_codes")}
+        self._path = migration.readable_database(folder, self._manifest, self.embedder, self)
         self._snapshot: Snapshot | None = None
-        self._refreshing = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.folder.resolve(),)
@@ -58,7 +47,7 @@ class Store:
         storage.check_ours(folder, layout.MARKER)
         with storage.locked(folder):
             if not (folder / layout.MANIFEST).exists():
-                layout.write_manifest(folder, identity, keywords.DEFAULT_WEIGHT)
+                layout.write_manifest(folder, {"embedder": identity, "keyword_weight": None, "has_flat_codes": False})
             manifest, has_embedder = layout.read_manifest(folder), (folder / layout.EMBEDDER).exists()
             # From the embedder itself where there is one, since a later release may have other settings to digest.
             if identity != (_identity(loaded(folder / layout.EMBEDDER)) if has_embedder else manifest["embedder"]):
@@ -72,7 +61,7 @@ class Store:
                     native.write(embedder.checkpoint().without_private_settings(), aside)
 
     def state(self) -> database.State:
-        with database.transaction(self._path) as stored:
+        with _turns_at(self.folder.resolve()), database.transaction(self._path) as stored:
             return stored.state
 
     def embed_query(self, texts: dict[str, Text]) -> Tensors:
@@ -98,30 +87,22 @@ class Store:
     @contextlib.contextmanager
     def reading(self) -> Iterator[tuple[Database, Snapshot]]:
         """No change can be committed while this lasts, so the two agree."""
-        with database.transaction(self._path) as stored:
+        with _turns_at(self.folder.resolve()), database.transaction(self._path) as stored:
             if not stored.state.last_number:
                 raise InputError(
                     f"{self.folder} is an index that was not finished. Run its command again to finish it."
                 )
-            with self._refreshing:
-                if self._snapshot is None or self._snapshot.state != stored.state:
-                    self._check_same_embedder()
-                    self._snapshot = Snapshot(stored, self.folder, self._snapshot)
-                snapshot = self._snapshot
-            yield stored, snapshot
+            if self._snapshot is None or self._snapshot.state != stored.state:
+                self._check_same_embedder()
+                self._snapshot = Snapshot(stored, self.folder, self._snapshot)
+            yield stored, self._snapshot
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Path]:
         """Keeps other writers out, and gives the database's path."""
         with storage.locked(self.folder):
             self._check_same_embedder()
-            path = self.folder.resolve() / layout.DATABASE
-            if layout.read_manifest(self.folder)["format_version"] == 1:
-                with storage.staged(path) as aside:
-                    shutil.copyfile(self._path, aside)
-                layout.write_manifest(self.folder, self._manifest["embedder"], self.keyword_weight)
-            self._path = path
-            first_format.remove_parts(self.folder, self.state().graph)
+            self._path = path = migration.upgraded(self.folder.resolve(), self._path)
             yield path
             changes.discard_embedded(self.folder)
             database.compact_if_sparse(path)
@@ -141,6 +122,12 @@ class Store:
                 'find the wrong documents. Put that model back, or index again. To use it anyway, set "embedder" in '
                 f"{layout.MANIFEST} to null."
             )
+
+
+@functools.cache
+def _turns_at(folder: Path) -> threading.Lock:
+    """A process's threads share SQLite's lock on a file, so readers that overlapped would never let a writer in."""
+    return threading.Lock()
 
 
 def loaded(model: storage.PathLike) -> Pipeline:

@@ -187,9 +187,10 @@ class SearchOptions(TypedDict, total=False):
     top_k: int
     reranker: Annotated[PathLike, "For an index: a cross-encoder that scores the best hits again."]
     exact: Annotated[bool, "For an index: compare with every vector, even past 200,000 of them."]
-    keyword_weight: Annotated[float, "For an index: the keywords' share in a score, from 0 to 1. Default: 0.3."]
+    keyword_weight: Annotated[float, "For an index: the keywords' share in a score, from 0 to 1. Default: by query."]
     where: Annotated[
-        Mapping[str, Any], "For an index: a value that each hit must have, as in team=billing. It may be repeated."
+        Mapping[str, Any],
+        "For an index: a condition on each hit, as in team=billing or 'year>=2022'. It may be repeated.",
     ]
     returns: Annotated[Sequence[str], "For an index's export: text, or columns, that each hit has, as in text,url."]
 

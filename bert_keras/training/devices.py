@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import loky
 import tensorflow as tf
 
 from bert_keras.errors import InputError, check_choice
 from bert_keras.system.reporting import log
-from bert_keras_runtime.lite_file import usable_cores
 
 _SYSTEM = Path("/")
 _NVIDIA, _DISPLAY_CONTROLLERS = "0x10de", "0x03"  # A PCI vendor, and a class of devices.
@@ -29,7 +29,7 @@ def uses_xla() -> bool:
 def announce(strategy: tf.distribute.Strategy) -> None:
     gpus, replicas = tf.config.get_visible_devices("GPU"), strategy.num_replicas_in_sync
     names = [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus[:replicas]]
-    own = ", ".join(names) or f"the CPU, with {usable_cores()} cores"
+    own = ", ".join(names) or f"the CPU, with {loky.cpu_count()} cores"
     others = f", as part of {replicas} replicas" if replicas > max(len(names), 1) else ""
     log.info("This run computes on %s%s%s.", own, others, ", compiled by XLA" if uses_xla() else "")
     if len(gpus) > replicas:

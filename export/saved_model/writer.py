@@ -7,7 +7,7 @@ import functools
 import json
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -54,6 +54,7 @@ def saved_model(
     quantize: str = "none",
     trim_vocabulary: Corpus | None = None,
     data: Data | None = None,
+    labels: Mapping[str, Sequence[str]] | None = None,
     **options: Unpack[ReadOptions],
 ) -> Path:
     """Writes a SavedModel for TF Serving that takes raw text, once it has run and agreed with the pipeline.
@@ -65,6 +66,8 @@ def saved_model(
         quantize: "none", "int8" or "bfloat16".
         trim_vocabulary: Files, folders or texts. Only the tokens that they need, and single characters, are kept.
         data: For a quantized or trimmed pipeline, inputs on which its agreement is measured, beside the built-in ones.
+        labels: For a Keras model: the names of an output's labels, by the output's name. A server then gives its
+            scores by label, or its ids as names.
         **options: How `data` is read.
 
     Returns:
@@ -75,6 +78,7 @@ def saved_model(
     """
     base, is_keras = storage.local(output), isinstance(pipeline, keras.Model)
     check_names(options, ReadOptions)
+    description.check_takes_labels(pipeline, labels)
     check_choice("quantization of a SavedModel", quantize, PRECISIONS)
     if (data is not None or options) and (is_keras or (quantize == "none" and trim_vocabulary is None)):
         raise InputError("data measures the agreement of a quantized pipeline. Add --quantize, or leave it out.")
@@ -82,7 +86,7 @@ def saved_model(
     log.info("Writing the SavedModel.")
     if isinstance(pipeline, keras.Model):
         trimmed_model.refuse_for_keras_model(trim_vocabulary)
-        version = _of_keras_model(pipeline, quantize)
+        version = _of_keras_model(pipeline, quantize, labels or {})
     else:
         version = _of_pipeline(
             trimmed_model.exportable(pipeline, trim_vocabulary, data, options), quantize, data, options
@@ -162,7 +166,7 @@ def _of_pipeline(pipeline: Pipeline, quantize: str, data: Data | None, options: 
     )
 
 
-def _of_keras_model(original: keras.Model, quantize: str) -> _Version:
+def _of_keras_model(original: keras.Model, quantize: str, labels: Mapping[str, Sequence[str]]) -> _Version:
     reference, reduction = KerasExport(original), ServingReduction(quantize)
     model = reference if quantize == "none" else KerasExport(original, reduction.fit_into)
     function, batch = tracing.trace(model.answer, model.specs()), model.probe_batch()
@@ -184,7 +188,7 @@ def _of_keras_model(original: keras.Model, quantize: str) -> _Version:
         {"serving_default": batch},
         lambda responses: verification.check_arrays("serving_default", split_rows(outputs), responses, quantize),
         all(values.shape[1:].is_fully_defined() for values in function.structured_outputs.values()),
-        description.write_for_keras_model,
+        functools.partial(description.write_for_keras_model, **reference.described_labels(labels)),
         {"instances": [{name: values.numpy().tolist()[0] for name, values in batch.items()}]},
     )
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -32,9 +33,11 @@ def write(
     fixed_length: int | None,
     max_bytes: int | None,
     data: Data | None,
+    labels: Mapping[str, Sequence[str]],
     options: ReadOptions,
 ) -> None:
     model = KerasExport(original)
+    described = model.described_labels(labels)
     texts = [name for name, tensor in model.inputs.items() if tensor.dtype == "string"]
     kind = "text" if texts else "ids"
     check_choice("kind of inputs for this model", inputs or kind, [kind])
@@ -53,7 +56,9 @@ def write(
         converted = _convert(to_convert, texts, stand_ins, fixed_length, max_bytes)
         runtime = model_file.write(aside, converted, {"serving_default": list(model.inputs)}, {})
         with model_file.appending(aside) as folder:
-            description.write_for_keras_model(folder, tflite={"fixed_length": fixed_length, "max_bytes": max_bytes})
+            description.write_for_keras_model(
+                folder, tflite={"fixed_length": fixed_length, "max_bytes": max_bytes}, **described
+            )
         _verify(model, aside, examples, quantize, fixed_length, max_bytes)
     conversion.report(path, runtime)
 

@@ -1,14 +1,14 @@
 """A TFLite file with builtin ops only. It is run, compared with the pipeline, and only then published."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 import keras
 
 from bert_keras.errors import InputError, check_choice, check_range
-from bert_keras.export import agreement, own_copy, trimmed_model
+from bert_keras.export import agreement, description, own_copy, trimmed_model
 from bert_keras.export.agreement import Examples
 from bert_keras.export.tflite import conversion, keras_writer, model_file, signatures
 from bert_keras.export.tflite.conversion import BYTES_A_TOKEN
@@ -36,6 +36,7 @@ def tflite(
     max_bytes: int | None = None,
     trim_vocabulary: Corpus | None = None,
     data: Data | None = None,
+    labels: Mapping[str, Sequence[str]] | None = None,
     **options: Unpack[ReadOptions],
 ) -> Path:
     """Writes a .tflite file of builtin ops, once it has run and agreed with the pipeline.
@@ -50,6 +51,8 @@ def tflite(
         max_bytes: The size to which a text is padded with zeros, where text has a `fixed_length`.
         trim_vocabulary: Files, folders or texts. Only the tokens that they need, and single characters, are kept.
         data: Inputs on which the agreement is measured, beside the built-in ones.
+        labels: For a Keras model: the names of an output's labels, by the output's name. A server then gives its
+            scores by label, or its ids as names.
         **options: How `data` is read.
 
     Returns:
@@ -59,11 +62,12 @@ def tflite(
         bk.export.tflite(bk.load("runs/reviews"), "reviews.tflite", quantize="int8", data="reviews.csv")
     """
     check_names(options, ReadOptions)
+    description.check_takes_labels(pipeline, labels)
     path = storage.local(output)
     model_file.check_target(path)
     if isinstance(pipeline, keras.Model):
         trimmed_model.refuse_for_keras_model(trim_vocabulary)
-        keras_writer.write(pipeline, path, quantize, inputs, fixed_length, max_bytes, data, options)
+        keras_writer.write(pipeline, path, quantize, inputs, fixed_length, max_bytes, data, labels or {}, options)
         return path
     model = trimmed_model.exportable(pipeline, trim_vocabulary, data, options)
     if model.task.generated_tokens:

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from bert_keras_runtime.errors import InputError
+from bert_keras_runtime import paths
+from bert_keras_runtime.errors import InputError, check_range
 from bert_keras_runtime.paths import PathLike
 
 if TYPE_CHECKING:
@@ -12,11 +13,11 @@ __all__ = ["InputError", "load"]
 
 
 def load(path: PathLike, threads: int | None = None) -> "Model":
-    """Opens a .tflite file that takes raw text. Any number of threads may call the result.
+    """Opens a .tflite file that takes raw text, or is of your own Keras model. Threads may share the result.
 
     Args:
         path: A file that `bert-keras export --format tflite` wrote.
-        threads: How many cores it may use. By default, all that this process has.
+        threads: How many cores it may use. By default, all that this process has, within a container's quota.
 
     Returns:
         The model, whose `predict` gives the same dicts as a pipeline's.
@@ -24,6 +25,11 @@ def load(path: PathLike, threads: int | None = None) -> "Model":
     Example:
         print(bert_keras_runtime.load("reviews.tflite").predict(["A fine film."]))
     """
-    from bert_keras_runtime.model import Model  # Here, since the full package imports this one only for its errors.
+    # These are imported here, since the full package imports this one only for its errors.
+    from bert_keras_runtime.lite_file import LiteFile
+    from bert_keras_runtime.model import Model
+    from bert_keras_runtime.own_model import OwnLiteModel
 
-    return Model(path, threads)
+    check_range("threads", 1 if threads is None else threads, 1)
+    file = LiteFile(paths.local(path), threads)
+    return OwnLiteModel(file) if file.manifest["task"] is None else Model(file)

@@ -1,6 +1,7 @@
 """python -m bert_keras_runtime serve --model FILE.tflite, or predict --model FILE.tflite TEXT..."""
 
 import argparse
+import functools
 import sys
 
 import bert_keras_runtime
@@ -15,6 +16,7 @@ def _parser() -> argparse.ArgumentParser:
         "--host", default=argparse.SUPPRESS, help="Default: 127.0.0.1, which only this machine can reach."
     )
     serve.add_argument("--port", type=int, default=argparse.SUPPRESS, help="Default: 8501.")
+    serve.add_argument("--threads", type=int, help="Default: the cores that this process is allowed.")
     predict = commands.add_parser("predict", help="Print a line of JSON for each text.")
     predict.add_argument("texts", nargs="+")
     for command in (serve, predict):
@@ -25,14 +27,14 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     options = vars(_parser().parse_args())
     try:
-        model = bert_keras_runtime.load(options.pop("model"))
         if options.pop("command") == "serve":
             from bert_keras_runtime.server import listening
 
-            listening.serve(model, **options)
+            load = functools.partial(bert_keras_runtime.load, threads=options.pop("threads"))
+            listening.serve(options.pop("model"), load, **options)
             return
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-        print_lines(model.stream(options["texts"]))
+        print_lines(bert_keras_runtime.load(options["model"]).stream(options["texts"]))
     except bert_keras_runtime.InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -24,6 +24,9 @@ class Interface:
     max_bytes: int  # Of one text. The model reads no further.
     max_tokens: int  # The same in tokens.
     generated_tokens: int = 0  # The most that are tried for one example, over all its beams.
+    activation: str = "linear"  # What a regression's value has gone through.
+    most_hits: int = 0  # Of a search.
+    mask_token: str = "[MASK]"
     # For a file with no input for a field: the list before whose items that field is put.
     prefixes: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -44,6 +47,14 @@ class Interface:
             raise InputError(f"{where} is {quote(given)}. Give a string, or a dict of fields.")
         fields = [*self.fields_of(given, where), *(field for field in self.prefixes if field in given)]
         return {field: self._checked_value(field, given[field], where) for field in fields}
+
+    def check_types(self, given: object, where: str) -> None:
+        """Refuses a field that is not text. A file's cells may be numbers or blank, and a request's may not."""
+        if not isinstance(given, Mapping):
+            self.checked(given, where)
+            return
+        for field in {field for fields in self.forms.values() for field in fields} & given.keys():
+            self._checked_value(field, given[field], where)
 
     def _checked_value(self, field: str, value: object, where: str) -> str | list[str]:
         if field not in self.lists:
@@ -81,6 +92,9 @@ class Interface:
             max_bytes=stored["max_bytes"],
             max_tokens=stored["max_tokens"],
             prefixes=stored.get("prefixes", {}),
+            activation=manifest["settings"].get("activation", "linear"),
+            most_hits=manifest["settings"].get("top_k") or 0,
+            mask_token=manifest.get("tokenizer", {}).get("mask", "[MASK]"),
         )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import loky
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
@@ -30,7 +31,7 @@ def batch_signature(form: str) -> str:
 
 class LiteFile:
     def __init__(self, path: Path, threads: int | None = None, expected_id: str | None = None) -> None:
-        self.path, self._threads, self._snapshot = path.absolute(), threads or usable_cores(), Snapshot(path)
+        self.path, self._threads, self._snapshot = path.absolute(), threads or loky.cpu_count(), Snapshot(path)
         self.content_id = self._snapshot.content_id
         self._runners: dict[str, Any] = {}
         self._lock, self._process = threading.RLock(), os.getpid()
@@ -44,11 +45,6 @@ class LiteFile:
             raise InputError(f"{path} is damaged: its checksum does not match. Copy or export it again.")
         if expected_id not in (None, self.content_id):
             raise InputError(f"{path} has changed since it was loaded, so this copy of it would differ. Load it again.")
-        if self.manifest["task"] is None:
-            raise InputError(
-                f"{path} is the export of a Keras model of your own, which has no task to predict with. "
-                "Open it with LiteRT's Interpreter."
-            )
         if self.inputs == "mediapipe":
             raise InputError(
                 f"{path} is for MediaPipe, whose tokenizer is its own, so its answers cannot be had here. "
@@ -57,7 +53,12 @@ class LiteFile:
         with _describing(path):
             self._signatures = self._snapshot_interpreter().get_signature_list()
             own_fields = self._signatures["serving_default"]["inputs"] if self.inputs == "text" else ["text"]
-            self.interface = Interface.read(self.manifest, self.read, own_fields)
+            if self.manifest["task"] is not None:  # The export of a user's own Keras model has none.
+                self.interface = Interface.read(self.manifest, self.read, own_fields)
+
+    def input_details(self) -> dict[str, dict[str, Any]]:
+        """Returns LiteRT's description of each input of the default signature."""
+        return self._snapshot_interpreter().get_signature_runner("serving_default").get_input_details()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path.resolve(), self._threads, self.content_id)
@@ -94,14 +95,14 @@ class LiteFile:
 
     def answer_alone(self, fields: Fields, example: Mapping[str, Any]) -> Arrays:
         """Answers through the signature that a device calls."""
-        inputs = {}
-        for field in fields:
-            utf8 = to_utf8(example[field])
-            if self.fixed_bytes:
-                utf8 = utf8[: self.fixed_bytes].ljust(self.fixed_bytes, b"\0")
-            inputs[field] = np.frombuffer(utf8, np.uint8)
+        inputs = {field: self.as_bytes(example[field]) for field in fields}
         (row,) = rows_of(self.run(self.interface.signature_of(fields), inputs))
         return row
+
+    def as_bytes(self, text: str | Sequence[str]) -> np.ndarray:
+        utf8 = to_utf8(text)
+        padded = utf8[: self.fixed_bytes].ljust(self.fixed_bytes, b"\0") if self.fixed_bytes else utf8
+        return np.frombuffer(padded, np.uint8)
 
     def _end_to_end(self, fields: Fields, examples: Sequence[Mapping[str, Any]]) -> Arrays:
         inputs = {}
@@ -111,11 +112,6 @@ class LiteFile:
             inputs[field] = np.frombuffer(b"".join(texts), np.uint8)
             inputs[f"{field}_lengths"] = np.array([len(text) for text in texts], np.int32)
         return inputs
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, where the system tells. More threads than that would only wait."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def to_utf8(value: str | Sequence[str]) -> bytes:

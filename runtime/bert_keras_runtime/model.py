@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
-from bert_keras_runtime import batching, paths
-from bert_keras_runtime.errors import InputError, check_range
+from bert_keras_runtime import batching
+from bert_keras_runtime.errors import InputError
 from bert_keras_runtime.interface import Fields
 from bert_keras_runtime.lite_file import Arrays, LiteFile
 from bert_keras_runtime.outputs import Prediction
@@ -17,13 +17,12 @@ class Model:
 
     parallel_calls = 1  # For the server. An engine on each core is no faster than one on all, and takes more memory.
 
-    def __init__(self, path: paths.PathLike, threads: int | None = None) -> None:
-        check_range("threads", 1 if threads is None else threads, 1)
-        self._file = LiteFile(paths.local(path), threads)
-        self.interface = self._file.interface
-        if self._file.inputs != "text":
+    def __init__(self, file: LiteFile) -> None:
+        self._file, self.interface, self.content_id = file, file.interface, file.content_id
+        if file.inputs != "text":
             raise InputError(
-                f"{path} takes token ids, and the runtime has no tokenizer of its own. Export it with --inputs text, "
+                f"{file.path} takes token ids, and the runtime has no tokenizer of its own. Export it with "
+                "--inputs text, "
                 "or open it with bert_keras.load."
             )
 

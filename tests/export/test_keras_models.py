@@ -6,7 +6,8 @@ import pytest
 import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from support import run_example, toy_config, toy_tokenizer
+from servers import PACKAGE, RUNTIME, serving
+from support import assert_close, run_example, toy_config, toy_tokenizer
 
 import bert_keras as bk
 
@@ -82,8 +83,33 @@ def test_both_exports_take_raw_text_under_the_models_own_names(make, tmp_path):
         for name, values in found.items():
             np.testing.assert_allclose(values[0], expected[name][row][: values.shape[1]], atol=tolerance)
     tf.nest.map_structure(np.testing.assert_array_equal, model.get_weights(), before)
-    with pytest.raises(bk.InputError, match="Keras model of your own"):
-        bk.load(folder)
+    examples = [{name: values[row : row + 1].tolist()[0] for name, values in inputs.items()} for row in range(3)]
+    for export in (folder, tmp_path / "model.tflite"):
+        for row, answer in enumerate(bk.load(export).predict(examples)):
+            assert answer.pop("truncated") == is_cut[row] and answer.keys() == expected.keys()
+            for name, values in answer.items():
+                np.testing.assert_allclose(values, expected[name][row][: len(values)], atol=tolerance)
+
+
+@pytest.mark.slow
+def test_a_model_of_ones_own_is_served_with_its_outputs_labels(tmp_path):
+    model = text_and_numbers()
+    (output, tensor), *_ = model.output.items() if isinstance(model.output, dict) else [("score", model.output)]
+    names = list("abcdefgh"[: tensor.shape[-1]])
+    with pytest.raises(bk.InputError, match="a different name for each"):
+        bk.export.tflite(model, tmp_path / "a.tflite", labels={output: [*names, "more"]})
+    exports = {
+        RUNTIME: bk.export.tflite(model, tmp_path / "a.tflite", labels={output: names}),
+        PACKAGE: bk.export.saved_model(model, tmp_path / "serving", labels={output: names}).parent,
+    }
+    answers = []
+    for program, path in exports.items():
+        with serving(program, path) as server:
+            answers += server.predict({"text": "good film", "price": 1.5})
+            for price in ("1.5", None, [1, 2]):
+                assert server.ask("/predict", {"inputs": [{"text": "a", "price": price}]}).status == 400
+    assert list(answers[0][output]) == names
+    assert_close(*answers)
 
 
 @pytest.mark.slow

@@ -13,8 +13,15 @@ from support import ROOT, assert_close
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-# Ops that every TensorFlow 2 runtime has, and those of tensorflow-text's that stock servers link.
-STOCK_OPS = set((ROOT / "tests/fixtures/stock_serving_ops.txt").read_text().split())
+# The server's own tensorflow_serving/model_servers/BUILD links TensorFlow's core library, which has the ops of
+# `tf.raw_ops` but for those that call Python, and tensorflow_text's `ops_lib`, which has these among others.
+_TEXT_OPS = {
+    "FastWordpieceTokenizeWithOffsets",
+    "NormalizeUTF8",
+    "SentencepieceOp",
+    "SentencepieceTokenizeWithOffsetsOp",
+}
+STOCK_OPS = {name for name in dir(tf.raw_ops) if "PyFunc" not in name} | _TEXT_OPS
 
 
 def meta_graph(folder):

@@ -32,9 +32,9 @@ class Echo:
 def behind_a_busy_model(model, requests):
     async def run():
         own = Scheduler(model)
-        first = asyncio.create_task(own.answer(["first"], 1))
+        first = asyncio.create_task(own.answer(["first"]))
         await asyncio.to_thread(model.entered.wait)
-        waiting = [asyncio.create_task(own.answer(examples, 1)) for examples in requests]
+        waiting = [asyncio.create_task(own.answer(examples)) for examples in requests]
         await asyncio.sleep(0)
         are_done_at_once = [task.done() for task in waiting]
         model.gate.set()
@@ -67,3 +67,19 @@ def test_a_full_queue_refuses_at_once(monkeypatch):
     assert are_done_at_once == [False, True]
     with pytest.raises(QueueFull):
         raise refused
+
+
+def test_the_examples_of_a_cancelled_request_never_run():
+    async def run(model):
+        own = Scheduler(model)
+        first, gone = (asyncio.create_task(own.answer(examples)) for examples in (["first"] * 128, ["gone"] * 300))
+        await asyncio.to_thread(model.entered.wait)
+        gone.cancel()
+        await asyncio.sleep(0)
+        model.gate.set()
+        await first
+        own.close()
+        return own.waiting_examples
+
+    assert asyncio.run(run(model := Echo())) == 0
+    assert not any("gone" in batch for batch in model.batches[1:])

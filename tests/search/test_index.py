@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import threading
 
 import bm25s
 import numpy as np
@@ -19,7 +20,7 @@ import bert_keras as bk
 from bert_keras.search import database, neighbours, passages
 from bert_keras.search import index as index_module
 from bert_keras.tasks.base import ranking
-from bert_keras.tasks.search import codes
+from bert_keras.tasks.search import exact_strings
 from bert_keras.text import unicode
 
 DOCUMENTS = [
@@ -99,21 +100,142 @@ def test_keywords_are_mixed_in_as_bm25s_scores_them_also_after_changes(embedder,
         expected = {
             name: 0.7 * cosines[name] + 0.3 * own / theirs.max() for name, own in zip(texts, theirs, strict=True)
         }
-        assert scores_of(index.search(query, 100)) == pytest.approx(expected, abs=1e-5)
+        assert scores_of(index.search(query, 100, keyword_weight=0.3)) == pytest.approx(expected, abs=1e-5)
 
 
-@given(st.lists(st.text("aZ019-- ，Ｍ１", max_size=45), min_size=1, max_size=3))
-def test_a_graph_finds_the_codes_that_python_finds(texts):
-    rows, hashes = (values.numpy()[1:] for values in codes.in_graph(unicode.decode_strings(tf.constant(texts))))
+@given(st.lists(st.text("aZ019--._ ，Ｍ１", max_size=90), min_size=1, max_size=3))
+def test_a_graph_finds_the_strings_that_python_finds(texts):
+    texts = [*texts, "9z" * 70]
+    rows, hashes = (values.numpy() for values in exact_strings.in_graph(unicode.decode_strings(tf.constant(texts))))
     found = {(row, int(high) << 31 | int(low)) for row, (high, low) in zip(rows, hashes, strict=True)}
-    assert found == {(row, code) for row, text in enumerate(texts) for code in codes.in_query(text)}
+    assert found >= {(row, key) for row, text in enumerate(texts) for key in exact_strings.in_query(text)}
 
 
-def test_a_rare_code_comes_first(embedder, tmp_path):
-    texts = ["the M126nw is red", "where is the m162nw film", "where is the M126n", "where is the film", "WH-1000XM5"]
+def test_an_exact_string_comes_first_whatever_its_spelling_with_the_passage_that_has_it(embedder, tmp_path):
+    asked = {
+        "Ｍ126NW": "M126nw",
+        "1000xm5": "WH-1000XM5",
+        "2.3.1": "v2.3.1",
+        "3.2.1": "3.2.1",
+        "10.0.1.7": "10.0.1.7:80",
+    }
+    asked |= {"err_10_20": "ERR_10_20", "ERR_20_10": "ERR_20_10", "ada@b.org": "ada@b.org", "M162nw": "m162nw"}
+    long = "where is the film. " * 20 + "bob left E4471x in rome. " + "the sky is blue. " * 20
+    texts = ["where is the film", "where is the 1.2.3.1 film", *(f"red {own}." for own in asked.values()), long]
     index = bk.Index.build(embedder, texts, tmp_path)
-    answers = index.search(["where is the Ｍ126NW film", "where is the 1000xm5 film"])
-    assert [answer["hits"][0]["text"] for answer in answers] == [texts[0], texts[4]]
+    *answers, of_long = index.search([f"where is the {string} film" for string in [*asked, "e4471x"]])
+    assert [answer["hits"][0]["text"] for answer in answers] == texts[2:-1]
+    assert "E4471x" in of_long["hits"][0]["passage"]
+
+
+def test_keywords_count_little_for_short_documents_unless_one_has_the_whole_query(embedder, tmp_path):
+    index = bk.Index.build(embedder, ["ada lives", "bob left rome", "red sky", "good film"], tmp_path)
+
+    def weight(query, wanted):
+        mixed, cosine = (scores_of(index.search(query, keyword_weight=own))[wanted] for own in (None, 0))
+        return (mixed - cosine) / (scores_of(index.search(query, keyword_weight=1))[wanted] - cosine)
+
+    assert weight("ada left the blue film", "1") < 0.03
+    assert weight("ada", "1") == pytest.approx(0.4, abs=0.01)
+
+
+def test_filters_are_those_of_plain_python(embedder, tmp_path):
+    rows = [
+        (n, ["2020.0", "2021", "", "999", "2022.5"][n % 5], f"2024-0{n % 9 + 1}-01", f"1.1{'0' * (n % 2)}")
+        for n in range(30)
+    ]
+    lines = [f"{n},film,{year},{day},{version}" for n, year, day, version in rows]
+    (tmp_path / "a.csv").write_text("\n".join(["id,text,year,day,version", *lines]))
+    index = bk.Index.build(embedder, tmp_path / "a.csv", tmp_path / "index")
+    cases = [
+        ({"year": 2020}, lambda year, day, version: year == "2020.0"),
+        ({"year": {"$gte": 2021, "$lt": "2023"}}, lambda year, day, version: year in ("2021", "2022.5")),
+        ({"year": {"$nin": ["2020", 999.0]}}, lambda year, day, version: year in ("2021", "", "2022.5")),
+        (
+            {"version": "1.10", "day": {"$gt": "2024-05-01"}},
+            lambda year, day, version: version == "1.10" and day[6] > "5",
+        ),
+        ({"$or": [{"year": 999}, {"day": "2024-01-01"}]}, lambda year, day, version: year == "999" or day[6] == "1"),
+    ]
+    for where, passes in cases:
+        assert scores_of(index.search("film", 99, where=where)).keys() == {
+            str(n) for n, *cells in rows if passes(*cells)
+        }
+    for where, cause in (({"year": {"$after": 1}}, "after"), ({"year": {"$in": 1}}, "a list"), ({"$not": []}, "not")):
+        with pytest.raises(bk.InputError, match=cause):
+            index.search("film", where=where)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_an_index_holds_what_its_files_hold_through_any_edits_and_renamings(embedder, tmp_path, seed):
+    draw, folder = random.Random(seed), tmp_path / "index"
+    files = {tmp_path / f"{name}.csv": {f"{name}{n}": draw.choice(WORDS) for n in range(6)} for name in "ab"}
+    expected = {}
+    for step in range(8):
+        path = draw.choice(list(files))
+        rows = files[path]
+        if path.exists() and draw.random() < 0.5:
+            files[path := path.rename(tmp_path / f"{step}.csv")] = files.pop(next(p for p in files if files[p] is rows))
+        gone, edited = draw.sample(sorted(rows), 2)
+        del rows[gone]
+        rows |= {edited: f"edit {step}", f"new{step}": draw.choice(WORDS)}
+        path.write_text("id,text\n" + "".join(f"{name},{text}\n" for name, text in rows.items()))
+        expected = {name: text for name, text in expected.items() if name != gone} | rows
+        index = bk.Index.build(embedder, path, folder)
+        assert held(index) == expected
+        if draw.random() < 0.3:
+            index.remove(edited)
+            del expected[edited], rows[edited]
+
+
+def test_a_source_that_has_lost_most_of_itself_changes_nothing_unless_that_is_confirmed(embedder, tmp_path):
+    file, folder = tmp_path / "faq.csv", tmp_path / "index"
+    file.write_text("id,text\n1,ada\n2,bob\n3,sky\n")
+    index = bk.Index.build(embedder, file, folder)
+    index.add([{"id": 1, "text": "changed by hand"}])
+    assert held(bk.Index.build(embedder, file, folder))["1"] == "ada"
+    file.write_text("<html>502 Bad Gateway</html>\n<hr>\n")
+    with pytest.raises(bk.InputError, match=r"3 of the 3 documents.*--confirm"):
+        bk.Index.build(embedder, file, folder)
+    assert held(index) == {"1": "ada", "2": "bob", "3": "sky"}
+    assert "ada" not in held(bk.Index.build(embedder, file, folder, confirm=True)).values()
+
+
+def test_a_folder_of_files_is_followed_by_path_and_a_table_with_no_header_keeps_its_ids(embedder, tmp_path):
+    for name, text in {
+        "a.md": "# ada",
+        "sub/b.TXT": "bob",
+        "sub/c.txt": "sky",
+        ".git/d.md": "no",
+        "e.png": "no",
+    }.items():
+        (tmp_path / "docs" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "docs" / name).write_text(text)
+    bk.Index.build(embedder, tmp_path / "docs", tmp_path / "docs/index")
+    (tmp_path / "docs/sub/c.txt").rename(tmp_path / "docs/c.md")
+    index = bk.Index.build(embedder, tmp_path / "docs", tmp_path / "docs/index")
+    assert held(index) == {"a.md": "# ada", "sub/b.TXT": "bob", "c.md": "sky"}
+    (tmp_path / "a.tsv").write_text("0\tthe sky is blue\n1\tada lives in paris\n")
+    assert held(bk.Index.build(embedder, tmp_path / "a.tsv", tmp_path / "other"))["0"] == "the sky is blue"
+
+
+def test_reading_threads_never_overlap_so_that_another_process_can_write(index):
+    """SQLite lets a thread join its process's lock on a file even while another process waits to write."""
+    inside, entered = threading.Event(), []
+
+    def read():
+        inside.wait()
+        with index._store.reading():
+            entered.append("second")
+
+    thread = threading.Thread(target=read)
+    thread.start()
+    with index._store.reading():
+        inside.set()
+        thread.join(0.3)
+        entered.append("first")
+    thread.join()
+    assert entered == ["first", "second"]
 
 
 def test_an_index_follows_its_file_and_leaves_other_documents_alone(embedder, tmp_path, embedded, logs):
@@ -248,9 +370,17 @@ def test_a_reranker_orders_the_hits(theirs, index):
 
 @pytest.mark.slow
 def test_an_index_exports_as_one_model_with_the_same_mixed_search(embedder, tmp_path, monkeypatch):
-    rows = [*DOCUMENTS, {"id": "gone", "text": "ada"}, {"id": "d", "text": "bob M126nw", "答案": "臺北"}]
+    rows = [
+        *DOCUMENTS,
+        {"id": "gone", "text": "ada"},
+        {"id": "e", "text": "v2.3.1"},
+        {"id": "d", "text": "bob M126nw", "答案": "臺北"},
+    ]
     bk.Index.build(embedder, rows, tmp_path / "index").remove("gone")
-    index, queries = bk.load(tmp_path / "index", returns=["text", "答案"]), [*QUERIES, "the sky m126nw", ""]
+    index, queries = (
+        bk.load(tmp_path / "index", returns=["text", "答案"]),
+        [*QUERIES, "the sky m126nw", "ada 2.3.1 M126nw m126nw", ""],
+    )
     expected = [
         answer
         | {"hits": [{key: hit.get(key, "") for key in ("id", "score", "text", "答案")} for hit in answer["hits"]]}

@@ -264,3 +264,22 @@ def test_hub_checkpoints_load_with_their_task():
         reader.predict({"question": "Where did Ada move?", "context": "Ada moved to Paris in 1843."})["answer"]
         == "Paris"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "end", "by_character"), [("トムさんです", 2, True), ("华为P30pro手机", 5, True), ("Tom, is it?", 3, False)]
+)
+def test_raw_text_is_tagged_by_character_where_entities_end_inside_words(text, end, by_character):
+    examples = read_labelled(TASKS["tagging"](), [{"text": text, "entities": [[0, end, "X"]]}], {})
+    assert TASKS["tagging"]().with_settings_from_data(examples).by_character is by_character
+
+
+def test_a_second_dataset_changes_neither_the_task_nor_the_first_dataset(toy):
+    model = bk.Pipeline.create("embedding", toy)
+    before, pairs = model.task, [{"text": row["text"], "text_pair": row["text_pair"]} for row in EXAMPLES["embedding"]]
+    datasets = model.dataset(pairs), model.dataset(EXAMPLES["embedding"])
+    assert model.task == before
+    for dataset in datasets:
+        model.network.compile(optimizer="sgd", run_eagerly=True)
+        assert model.network.fit(dataset, verbose=0).history["loss"][0] > 0
+    assert model.task.learns_from == "pairs"

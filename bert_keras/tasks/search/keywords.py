@@ -1,8 +1,9 @@
-"""Keyword scores beside a search's similarities: BM25 over the embedder's own tokens, and a lead for a rare code."""
+"""Keyword scores beside a search's similarities: BM25 over the embedder's own tokens, and a lead for exact strings."""
 
 from __future__ import annotations
 
 import base64
+import re
 import zlib
 from typing import Any, NamedTuple, Self
 
@@ -10,37 +11,45 @@ import numpy as np
 import safetensors.numpy
 
 from bert_keras.system.deferred import tf
+from bert_keras.tasks.search import exact_strings
 from bert_keras.text import flat
 
-DEFAULT_WEIGHT = 0.3
-CODE_LEAD = 1.0  # As much as the best mixed score can be, so a document with the code comes before any without.
+_MOST_WEIGHT = 0.4
+_HALF_HELD_LENGTH = 64  # In tokens. The vector of a text of this length has lost about half of its words.
 _SATURATION, _LENGTH_EFFECT = 1.5, 0.75  # BM25's k1 and b.
 _UNIT = 2.0**-20  # Weights are stored as whole numbers, which no quantizer touches.
 
 
+def rarity(holders: Any, documents: int, log: Any = np.log) -> Any:
+    return log((documents + 1) / (holders + 0.5))
+
+
 def bm25(counts: np.ndarray, lengths: np.ndarray, mean_length: float, documents: int) -> np.ndarray:
-    """One token's weight in each of the documents that have it, as Lucene computes it."""
-    rarity = np.log1p((documents - len(counts) + 0.5) / (len(counts) + 0.5))
-    return rarity * counts / (counts + _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths / mean_length))
+    """Returns one token's weight in each of the documents that have it, as Lucene computes it."""
+    dampening = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths / mean_length)
+    return rarity(len(counts), documents) * counts / (counts + dampening)
 
 
-def weight_of_missing_token(documents: int) -> float:
-    """What a token that no document has would score, if a document of the usual length had it once.
+def usual_weights(holders: Any, documents: int, log: Any = np.log) -> Any:
+    """Returns what each token would score in a document of the usual length that had it once."""
+    return rarity(holders, documents, log) / (1 + _SATURATION)
 
-    Scores are divided by the query's best, or by the sum of this over such tokens if that is more. Otherwise, in a
-    small collection, a document that shares only "how do I" with the query would get the keywords' whole share.
+
+def weight_for(best: Any, whole: Any, mean_length: float, maximum: Any = np.maximum) -> Any:
+    """Returns the keywords' share in a query's scores, by how much they can know that the vectors do not.
+
+    The vector of a short text holds all its words already, and that of a long one has lost most. Whatever the length,
+    it is strong evidence if the `best` document scores nearly what the `whole` query could.
     """
-    return float(np.log1p((documents + 0.5) / 0.5) / (1 + _SATURATION))
+    found = best / maximum(maximum(whole, best), 1e-9)
+    return _MOST_WEIGHT * maximum(found**8, mean_length / (mean_length + _HALF_HELD_LENGTH))
 
 
-def is_rare(holders: int, documents: int) -> bool:
-    """Whether a code is in so few documents that it names them."""
-    return holders <= max(10, documents // 100)
-
-
-def mixed(similarities: Any, keywords: Any, has_code: Any, weight: float, scale: Any) -> Any:
-    """`keywords` are shares of the query's best. `scale` is 1 for cosines, and for dot products the query's best."""
-    return (1 - weight) * similarities + scale * (weight * keywords + CODE_LEAD * has_code)
+def lead_of(word: str, holders: int, documents: int, has_flat_codes: bool) -> float:
+    """Returns what an exact string adds to the score of each of its `holders`. At 1, they come before all others."""
+    if has_flat_codes and re.fullmatch(r"\d{6,32}|(?=.*\d)(?=.*[a-z])[a-z\d]{4,32}", word):
+        return float(holders <= max(10, documents // 100))
+    return exact_strings.worth(word) * min(rarity(holders, documents) / rarity(1, max(documents, 1)), 1) ** 2
 
 
 class Tables(NamedTuple):
@@ -49,8 +58,9 @@ class Tables(NamedTuple):
     starts: np.ndarray  # [tokens + 1]: where each token's entries begin.
     documents: np.ndarray  # [entries]
     weights: np.ndarray  # [entries], in units of _UNIT.
-    code_hashes: np.ndarray  # [code entries, 2]
-    code_documents: np.ndarray  # [code entries]
+    string_hashes: np.ndarray  # [string entries, 2]
+    string_documents: np.ndarray  # [string entries]
+    string_leads: np.ndarray  # [string entries], in units of _UNIT.
 
     @staticmethod
     def whole_weights(weights: np.ndarray) -> np.ndarray:
@@ -72,8 +82,8 @@ class Tables(NamedTuple):
     def from_text(cls, text: str) -> Self:
         return cls(**safetensors.numpy.load(zlib.decompress(base64.b64decode(text))))
 
-    def scores(self, token_ids: tf.Tensor, is_read: tf.Tensor, documents: int) -> tf.Tensor:
-        """[batch, documents]: BM25, as a share of each query's best."""
+    def scores(self, token_ids: tf.Tensor, is_read: tf.Tensor, documents: int) -> tuple[tf.Tensor, ...]:
+        """Returns BM25 [batch, documents], and what all of a query's tokens, and its missing ones, could score."""
         rows, length = tf.unstack(tf.shape(token_ids))
         ids, is_read = tf.reshape(token_ids, [-1]), flat.integers(tf.reshape(is_read, [-1]))
         firsts = tf.gather(self.starts, ids)
@@ -83,15 +93,14 @@ class Tables(NamedTuple):
         cells = tf.minimum(tokens // length, rows - 1) * documents + tf.gather(self.documents, entries)
         weights = tf.cast(tf.gather(self.weights, entries), tf.float32)
         sums = tf.reshape(tf.math.unsorted_segment_sum(weights, cells, rows * documents), [-1, documents])
-        is_missing = tf.cast(flat.integers(counts < 1) * is_read, tf.float32)
-        missing = tf.reduce_sum(tf.reshape(is_missing, [rows, length]), 1, keepdims=True)
-        missing_weight = missing * (weight_of_missing_token(documents) / _UNIT)
-        best = tf.maximum(tf.reduce_max(sums, 1, keepdims=True), missing_weight)
-        return sums / tf.maximum(best, 1.0)
+        usual = usual_weights(tf.cast(counts, tf.float32), documents, tf.math.log) * tf.cast(is_read, tf.float32)
+        by_query = [tf.reshape(one, [rows, length]) for one in (usual, usual * tf.cast(counts < 1, tf.float32))]
+        return sums * _UNIT, *(tf.reduce_sum(one, 1, keepdims=True) for one in by_query)
 
-    def has_code(self, rows: tf.Tensor, hashes: tf.Tensor, batch: tf.Tensor, documents: int) -> tf.Tensor:
-        """[batch, documents]: 1 where a document has a rare code of the query's."""
-        highs, lows = (tf.equal(hashes[:, half : half + 1], self.code_hashes[:, half]) for half in (0, 1))
-        cells = tf.reshape(flat.column(rows * documents) + self.code_documents, [-1])
-        matches = tf.math.unsorted_segment_sum(tf.reshape(flat.integers(highs & lows), [-1]), cells, batch * documents)
-        return tf.reshape(tf.cast(matches > 0, tf.float32), [-1, documents])
+    def leads(self, rows: tf.Tensor, hashes: tf.Tensor, batch: tf.Tensor, documents: int) -> tf.Tensor:
+        """Returns [batch, documents]: the sum of the leads of the strings that a query and a document share."""
+        highs, lows = (tf.equal(hashes[:, half : half + 1], self.string_hashes[:, half]) for half in (0, 1))
+        is_asked = tf.math.unsorted_segment_sum(flat.integers(highs & lows), rows, batch) > 0  # [batch, entries]
+        cells = tf.reshape(flat.column(tf.range(batch) * documents) + self.string_documents, [-1])
+        leads = tf.cast(tf.reshape(flat.integers(is_asked) * self.string_leads, [-1]), tf.float32)
+        return tf.reshape(tf.math.unsorted_segment_sum(leads, cells, batch * documents), [-1, documents]) * _UNIT

@@ -19,7 +19,7 @@ from bert_keras.tasks.base.schema import Schema
 from bert_keras.tasks.base.scorer import Scorer
 from bert_keras.tasks.base.task import Tensors
 from bert_keras.tasks.embedding import Embedding
-from bert_keras.tasks.search import codes, keywords
+from bert_keras.tasks.search import exact_strings, keywords
 from bert_keras.text import flat
 from bert_keras.text.unicode import Text
 from bert_keras_runtime.outputs import Labels, Outputs
@@ -33,7 +33,9 @@ class Search(Embedding):
     top_k: int = 10
     ids: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     passage_counts: tuple[int, ...] = dataclasses.field(default=(), repr=False)  # For each document.
-    keyword_weight: float = 0.0
+    keyword_weight: float | None = 0.0  # With None, each query gets its own.
+    mean_length: float = 0.0  # Of the documents, in tokens.
+    has_flat_codes: bool = False  # Whether a rare product code adds 1, however rare it is and however many there are.
     keyword_tables: str = dataclasses.field(default="", repr=False)
     prompt_tokens: int = 0  # How many of a row's first tokens are not the query's own.
     end_tokens: int = 0  # And how many of its last.
@@ -48,7 +50,7 @@ class Search(Embedding):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("top_k", self.top_k, 1, 10_000)
-        check_range("keyword_weight", self.keyword_weight, 0, 1)
+        check_range("keyword_weight", self.keyword_weight or 0, 0, 1)
 
     def with_settings_from_data(self, examples: Sequence[Example]) -> Self:
         raise InputError("A search is not trained. Fine-tune its embedder with the task embedding, and index again.")
@@ -63,7 +65,7 @@ class Search(Embedding):
     def featurize(self, tokenizer: Tokenizer, inputs: dict[str, Text]) -> Tensors:
         features = super().featurize(tokenizer, inputs)
         if self.keyword_tables:
-            features["code_rows"], features["code_hashes"] = codes.in_graph(inputs["query"])
+            features["string_rows"], features["string_hashes"] = exact_strings.in_graph(inputs["query"])
         return features
 
     def decode(self, outputs: Tensors, features: Tensors) -> Tensors:
@@ -78,11 +80,26 @@ class Search(Embedding):
         columns = tf.range(tf.shape(features["token_ids"])[1])
         ends = tf.reduce_sum(flat.integers(features["padding_mask"] > 0), 1, keepdims=True) - self.end_tokens
         is_read = (columns >= self.prompt_tokens) & (columns < ends)
-        shares, has_code = tables.scores(features["token_ids"], is_read, documents), 0.0
-        if "code_rows" in features:  # Rows that a caller has tokenized come with no text.
-            has_code = tables.has_code(features["code_rows"], features["code_hashes"], tf.shape(shares)[0], documents)
-        scale = 1.0 if self.similarity == "cosine" else tf.abs(tf.reduce_max(similarities, 1, keepdims=True))
-        return keywords.mixed(similarities, shares, has_code, self.keyword_weight, scale)
+        (bm25, whole, missing), leads = tables.scores(features["token_ids"], is_read, documents), 0.0
+        if "string_rows" in features:  # Rows that a caller has tokenized come with no text.
+            leads = tables.leads(features["string_rows"], features["string_hashes"], tf.shape(bm25)[0], documents)
+        return self.mixed(similarities, bm25, leads, whole, missing, tf.reduce_max, tf.maximum)
+
+    def mixed(
+        self, similarities: Any, bm25: Any, leads: Any, whole: Any, missing: Any, largest: Any, maximum: Any
+    ) -> Any:
+        """Returns the scores [batch, documents], in TensorFlow or in NumPy, whichever the last two functions are of.
+
+        BM25 is divided by the query's best, or by what its `missing` tokens could score if that is more. Otherwise, in
+        a small collection, a document that shares only "how do I" with the query would get the keywords' whole share.
+        """
+        best, weight = largest(bm25, 1, keepdims=True), self.keyword_weight
+        if weight is None:
+            weight = keywords.weight_for(best, whole, self.mean_length, maximum)
+        if self.has_flat_codes:
+            leads = -maximum(-leads, -1.0)
+        scale = 1.0 if self.similarity == "cosine" else abs(largest(similarities, 1, keepdims=True))
+        return (1 - weight) * similarities + scale * (weight * bm25 / maximum(maximum(best, missing), 1e-9) + leads)
 
     def describe_outputs(self, vocabulary: Vocabulary) -> Outputs:
         # An output's name is also that of a file, so a column's own name is used only where it is plain.

@@ -25,7 +25,8 @@ class Access:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), self._key.encode()):
                 return None
-            message = 'This server needs its key. Send the header "Authorization: Bearer KEY".'
+            cause = "That key is wrong." if given else "This server needs its key."
+            message = f'{cause} Send the header "Authorization: Bearer KEY".'
             return JSONResponse({"error": message}, 401, {"WWW-Authenticate": "Bearer"})
         # A web page can point a name of its own at 127.0.0.1, and so read a local server's answers.
         if self._is_loopback and not _names_loopback(headers.get("host", "localhost")):

@@ -10,7 +10,7 @@ from bert_keras_runtime.batching import Arrays
 from bert_keras_runtime.errors import InputError
 from bert_keras_runtime.server.scheduler import Servable
 
-MOST_INPUTS = 1024
+MOST_INPUTS = 2048  # As many as OpenAI's clients send at once.
 
 
 class Body(pydantic.BaseModel, extra="forbid"):
@@ -47,7 +47,8 @@ class Endpoint(abc.ABC, Generic[OwnBody]):
     def sample(self) -> dict[str, Any]:
         """A body to show."""
 
-    def error(self, message: str) -> dict[str, Any]:
+    @staticmethod
+    def error(message: str) -> dict[str, Any]:
         return {"error": message}
 
     def examples(self, body: OwnBody) -> list[Any]:
@@ -58,4 +59,12 @@ class Endpoint(abc.ABC, Generic[OwnBody]):
 
     def sample_input(self) -> dict[str, Any]:
         fields = self.interface.forms["serving_default"]
-        return {field: ["one", "two"] if field in self.interface.lists else "Some text." for field in fields}
+        if own_inputs := getattr(self.model, "inputs", None):
+            return {name: one.sample() for name, one in own_inputs.items()}
+        text = f"Paris is a {self.interface.mask_token}." if self.interface.task == "fill_mask" else "Some text."
+        return {field: ["one", "two"] if field in self.interface.lists else text for field in fields}
+
+    def sample_answer(self) -> Any:
+        body = self.body_class.model_validate(self.sample())
+        examples = self.examples(body)
+        return self.respond(body, examples, self.model.answer(self.model.measure(examples[0])[0], examples))

@@ -1,44 +1,87 @@
 """Starts the server, and says where it is."""
 
+import asyncio
+import collections
 import ipaddress
 import json
+import logging
 import os
 import shlex
 import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bert_keras_runtime.errors import InputError, check_range
 from bert_keras_runtime.server import app
 from bert_keras_runtime.server.predict import Predict
 from bert_keras_runtime.server.scheduler import Servable
+from bert_keras_runtime.server.versions import Versions
 
 HOST, PORT = "127.0.0.1", 8501
 KEY_VARIABLE = "BERT_KERAS_API_KEY"
+_SECONDS_OF_SILENCE = 10
 _SECONDS_TO_FINISH = 60  # After SIGTERM, for the requests in hand.
 
 
-def serve(model: Servable, host: str = HOST, port: int = PORT) -> None:
-    """Answers until the process gets SIGTERM or Ctrl-C."""
+class _Connection(H11Protocol):
+    """uvicorn closes a connection that is idle after an answer. This also closes one that never finishes asking.
+
+    It is built on h11, since with httptools uvicorn drops the body of a request that offers HTTP/2, as Java's do.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_idle_since(None)
+
+    def _close_if_idle_since(self, before: object) -> None:
+        is_idle = self.cycle is None or self.cycle.response_complete
+        now = (self.cycle, is_idle, self.transport.get_write_buffer_size())
+        if is_idle and now == before:
+            self.transport.abort()
+        else:
+            self._watch = self.loop.call_later(_SECONDS_OF_SILENCE, self._close_if_idle_since, now)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watch.cancel()
+        super().connection_lost(exc)
+
+
+def _once_a_minute() -> Callable[[logging.LogRecord], bool]:
+    """Returns a filter for the event loop's log, which has a line for each connection that it cannot accept."""
+    minutes = collections.deque([-1.0], maxlen=1)
+
+    def is_first(record: logging.LogRecord) -> bool:
+        is_new = record.created // 60 not in minutes
+        minutes.append(record.created // 60)
+        return is_new
+
+    return is_first
+
+
+def serve(name: str, load: Callable[[str], Servable], host: str = HOST, port: int = PORT) -> None:
+    """Answers with the model that `load` opens under this name, until the process gets SIGTERM or Ctrl-C."""
     check_range("The port", port, 0, 65535)
-    key, sample = os.environ.get(KEY_VARIABLE), Predict(model).sample()
-    (example,) = model.checked(sample["inputs"])
-    with ThreadPoolExecutor(1) as worker:  # As a request's would, so that the first one waits for no setting up.
-        worker.submit(model.answer, model.measure(example)[0], [example]).result()
+    key, versions = os.environ.get(KEY_VARIABLE), Versions(name, load)
+    logging.getLogger("asyncio").addFilter(_once_a_minute())
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # It warns of each offer of HTTP/2.
 
     listener = _listen(host, port)
     address, port = listener.getsockname()[:2]
     is_loopback = ipaddress.ip_address(address).is_loopback
     config = uvicorn.Config(
-        app.create(model, key, is_loopback),
+        app.create(versions, key, is_loopback),
+        http=_Connection,
+        ws="none",
         log_config=None,
         access_log=False,  # A path or a query string may hold a text.
         server_header=False,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
-    _announce(address, port, model.interface.task, json.dumps(sample), has_key=bool(key))
+    task, sample = versions.current.model.interface.task, versions.current.endpoints[Predict].sample()
+    _announce(address, port, task, json.dumps(sample), has_key=bool(key))
     uvicorn.Server(config).run([listener])
 
 

@@ -19,8 +19,12 @@ class EmbeddingsBody(Body):
     user: str | None = None
 
 
+def model_list(model_id: str) -> dict[str, Any]:
+    return {"object": "list", "data": [{"id": model_id, "object": "model", "created": 0, "owned_by": "bert-keras"}]}
+
+
 class Embeddings(Endpoint[EmbeddingsBody]):
-    """OpenAI's embeddings. `model` may be any name, and `usage` is an estimate."""
+    """OpenAI's embeddings, of length 1. `model` may be any name, and `usage` is an estimate."""
 
     path, body_class = "/v1/embeddings", EmbeddingsBody
 
@@ -30,13 +34,17 @@ class Embeddings(Endpoint[EmbeddingsBody]):
     def inputs(self, body: EmbeddingsBody) -> Sequence[Any]:
         texts = [body.input] if isinstance(body.input, str) else body.input
         if not all(isinstance(text, str) for text in texts):
-            raise InputError("The input must be text: token ids belong to another model's vocabulary. Send strings.")
+            raise InputError(
+                "The input must be text: token ids belong to another model's vocabulary. Send strings. In LangChain, "
+                "pass check_embedding_ctx_length=False."
+            )
         return texts
 
     def respond(self, body: EmbeddingsBody, examples: Sequence[Any], answers: Sequence[Arrays]) -> Any:
         data = []
         for index, answer in enumerate(answers):
             vector = np.asarray(answer["embedding"], "<f4")
+            vector = vector / (np.linalg.norm(vector) or np.float32(1))  # Clients take a dot product for the cosine.
             if body.dimensions not in (None, len(vector)):
                 raise InputError(f"dimensions is {body.dimensions}, and this model has {len(vector)}. Leave it out.")
             encoded = (
@@ -52,5 +60,6 @@ class Embeddings(Endpoint[EmbeddingsBody]):
     def sample(self) -> dict[str, Any]:
         return {"input": ["Some text."], "model": "any"}
 
-    def error(self, message: str) -> dict[str, Any]:
+    @staticmethod
+    def error(message: str) -> dict[str, Any]:
         return {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": None}}

@@ -1,5 +1,6 @@
 """The reranking endpoint of text-embeddings-inference."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -15,11 +16,12 @@ class RerankBody(Body):
     texts: list[str]
     return_text: bool = False
     truncate: bool | None = None
-    raw_scores: Literal[False] = False
+    truncation_direction: Literal["Right", "right", "Left", "left"] = "Right"
+    raw_scores: bool = False
 
 
 class Rerank(Endpoint[RerankBody]):
-    """Scores each text against the query with a cross-encoder. The best comes first."""
+    """Scores each text against the query with a cross-encoder, from 0 to 1 or as `raw_scores`. The best comes first."""
 
     path, body_class = "/rerank", RerankBody
 
@@ -36,12 +38,27 @@ class Rerank(Endpoint[RerankBody]):
                 raise InputError("This model gives several values for a pair, and a ranking needs one. Use /predict.")
             if answer["truncated"] and body.truncate is False:
                 raise InputError(f"Text {index + 1} is too long for the model. Shorten it, or set truncate to true.")
-            ranks.append({"index": index, "score": float(answer["value"])})
+            if answer["truncated"] and body.truncation_direction.lower() == "left":
+                raise InputError(f"Text {index + 1} is too long, and this model can only cut a text's end. Shorten it.")
+            ranks.append({"index": index, "score": self._logit(float(answer["value"]))})
             if body.return_text:
                 ranks[-1]["text"] = text
             if answer["truncated"]:
                 ranks[-1]["truncated"] = True
-        return sorted(ranks, key=lambda rank: -rank["score"])
+        ranks.sort(key=lambda rank: -rank["score"])
+        return ranks if body.raw_scores else [rank | {"score": _sigmoid(rank["score"])} for rank in ranks]
+
+    def _logit(self, value: float) -> float:
+        """Undoes the model's own activation. A float32 that has reached its end tells no more than that it is near."""
+        if self.interface.activation == "linear":
+            return value
+        share, factor = (value, 1) if self.interface.activation == "sigmoid" else ((value + 1) / 2, 0.5)
+        share = min(max(share, 1e-38), 1 - 2**-25)
+        return factor * math.log(share / (1 - share))
 
     def sample(self) -> dict[str, Any]:
         return {"query": "Where is Paris?", "texts": ["Rice is a grain.", "Paris is in France."]}
+
+
+def _sigmoid(logit: float) -> float:
+    return 1 / (1 + math.exp(min(-logit, 700)))

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Protocol
 
 from bert_keras_runtime import batching
 from bert_keras_runtime.batching import Arrays
+from bert_keras_runtime.errors import InputError
 from bert_keras_runtime.interface import Fields, Interface
 from bert_keras_runtime.outputs import Prediction
 
 MOST_WAITING_EXAMPLES = 4096
-MOST_WAITING_BYTES = 64 * 2**20
 _TOKENS_A_TURN = 512  # Larger batches are hardly faster, and keep other requests waiting.
 _log = logging.getLogger("bert_keras")
 
@@ -27,6 +27,9 @@ class Servable(Protocol):
 
     @property
     def interface(self) -> Interface: ...
+
+    @property
+    def content_id(self) -> str: ...
 
     @property
     def parallel_calls(self) -> int: ...
@@ -41,7 +44,8 @@ class Servable(Protocol):
 
 
 class QueueFull(Exception):
-    pass
+    def __init__(self) -> None:
+        super().__init__("The server has as much work as it can hold. Try again shortly.")
 
 
 class ModelFailed(Exception):
@@ -49,8 +53,8 @@ class ModelFailed(Exception):
 
 
 class _Request:
-    def __init__(self, model: Servable, examples: Sequence[Any], size: int) -> None:
-        self.examples, self.size = examples, size
+    def __init__(self, model: Servable, examples: Sequence[Any]) -> None:
+        self.examples = examples
         self.measures = list(map(model.measure, examples))
         # The shortest first, so that each turn takes examples of like length.
         self.unstarted = collections.deque(sorted(range(len(examples)), key=self.measures.__getitem__))
@@ -82,23 +86,19 @@ class Scheduler:
         self._requests: collections.deque[_Request] = collections.deque()  # Those with unstarted examples.
         self._changed = threading.Condition()
         self._is_closed = False
-        self.waiting_examples = self._waiting_bytes = 0  # Only the event loop changes these.
+        self.waiting_examples = 0  # Only the event loop changes this.
         self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(model.parallel_calls)]
         for worker in self._workers:
             worker.start()
 
-    async def answer(self, examples: Sequence[Any], size: int) -> list[Arrays]:
-        """`size` is that of the request, in bytes."""
+    async def answer(self, examples: Sequence[Any]) -> list[Arrays]:
+        """If this is cancelled, as it is for a client that has hung up, the examples that have not begun never do."""
         if not examples:
             return []
-        if (
-            self.waiting_examples + len(examples) > MOST_WAITING_EXAMPLES
-            or self._waiting_bytes + size > MOST_WAITING_BYTES
-        ):
-            raise QueueFull("The server has as much work as it can hold. Try again shortly.")
-        request = _Request(self._model, examples, size)
+        if self.waiting_examples + len(examples) > MOST_WAITING_EXAMPLES:
+            raise QueueFull
+        request = _Request(self._model, examples)
         self.waiting_examples += len(examples)
-        self._waiting_bytes += size
         try:
             with self._changed:
                 self._requests.append(request)
@@ -106,7 +106,9 @@ class Scheduler:
             await request.done
         finally:
             self.waiting_examples -= len(examples)
-            self._waiting_bytes -= size
+            with self._changed:
+                if request.unstarted:
+                    self._requests.remove(request)
         return [request.answers[place] for place in range(len(examples))]
 
     def close(self) -> None:
@@ -121,6 +123,7 @@ class Scheduler:
             measures = [request.measures[place] for request, place in items]
             for fields, indexes in batching.batches(measures, None, batching.TOKENS_A_BATCH):
                 self._run(fields, [items[index] for index in indexes])
+            del items  # An idle worker holds no request.
 
     def _next_turn(self) -> list[_Item]:
         """An example of each request in turn, so that a large request does not hold up the small ones behind it."""
@@ -155,6 +158,9 @@ class Scheduler:
         if len(items) > 1:
             for item in items:
                 self._run(fields, [item])
+            return
+        if isinstance(error, InputError):  # Such as a filter on a column that an index lacks.
+            items[0].request.finish(error)
             return
         _log.error("The model failed on an input, with a %s.", type(error).__name__)  # Its message may quote the text.
         request, place = items[0]

@@ -6,16 +6,16 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from bert_keras_runtime import own_model
 from bert_keras_runtime.batching import Arrays
 from bert_keras_runtime.errors import InputError, check_choice, listing, quote
 from bert_keras_runtime.interface import Fields, as_lines
 from bert_keras_runtime.server.endpoint import Body, Endpoint
 
-STATUS = {
-    "model_version_status": [
-        {"version": "1", "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
-    ]
-}
+
+def status(model_id: str, version: int) -> dict[str, Any]:
+    loaded = {"version": str(version), "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+    return {"model_version_status": [loaded | {"model_id": model_id}]}
 
 
 class ServingBody(Body):
@@ -53,6 +53,8 @@ class TfServingPredict(Endpoint[ServingBody]):
         return {"outputs": {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}}
 
     def sample(self) -> dict[str, Any]:
+        if self.interface.task == own_model.TASK:
+            return {"instances": [self.sample_input()]}
         instance = {field: as_lines(value) for field, value in self.sample_input().items()}
         return {"signature_name": "json", "instances": [instance]}
 
@@ -79,7 +81,7 @@ def _items(value: Any) -> Any:
     """A list comes as lines, or padded with empty strings."""
     items = value.split("\n") if isinstance(value, str) else value
     while isinstance(items, list) and items and items[-1] == "":
-        items = items[:-1]
+        items.pop()
     return items
 
 

@@ -1,103 +1,107 @@
-// Asks the model as the user types.
+// Asks the model as the user types. One request is under way at a time, and only the current input's answer shows.
 import { element } from "./elements.js";
-import { draw, drawCut } from "./views.js";
+import { draw } from "./views.js";
 
 const byId = (id) => document.getElementById(id);
+const SECONDS_TO_WAIT = 60;
 let info;
 let typing;
-let latest = 0; // The number of the newest question. Answers to older ones are dropped.
+let isAsking = false;
 
 async function call(path, body) {
-  const key = byId("key").value;
-  const request = { headers: key ? { Authorization: `Bearer ${key}` } : {} };
-  const response = await fetch(path, body ? { ...request, method: "POST", body: JSON.stringify(body) } : request);
-  if (response.status === 401) byId("key-label").hidden = false;
+  // A header holds bytes, and the server compares those of UTF-8.
+  const key = String.fromCharCode(...new TextEncoder().encode(byId("key").value));
+  const request = { headers: key ? { Authorization: `Bearer ${key}` } : {}, signal: AbortSignal.timeout(1000 * SECONDS_TO_WAIT) };
+  const response = await fetch(path, body ? { ...request, method: "POST", body: JSON.stringify(body) } : request).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (response.status === 401) {
+    byId("key-label").hidden = false;
+    throw new Error(key ? "That key is wrong." : "Enter the server's key.");
+  }
   const content = await response.json();
-  if (!response.ok) throw new Error(response.status === 401 ? "Enter the server's key." : content.error);
+  if (!response.ok) throw new Error(content.error);
   return content;
 }
-
-const predict = async (input) => (await call("predict", { inputs: [input] })).predictions[0];
 
 function say(text, isError = false) {
   byId("status").textContent = text;
   byId("status").className = isError ? "error" : "";
 }
 
-function typedInput() {
-  const boxes = [...byId("fields").querySelectorAll("textarea")];
-  const valueOf = ({ name, value }) =>
-    info.lists.includes(name) ? value.toWellFormed().split("\n").filter((line) => line.trim()) : value.toWellFormed();
-  const input = Object.fromEntries(boxes.map((box) => [box.name, valueOf(box)]));
-  return Object.values(input).every((value) => value.length) ? input : null;
+function show(prediction, input) {
+  byId("result").replaceChildren(...(prediction ? draw(prediction, input, info) : []));
+  byId("cut").hidden = !prediction?.truncated;
+  byId("json").textContent = prediction ? JSON.stringify(prediction, null, 2) : "";
+  byId("raw").hidden = !prediction;
+  byId("raw").open ||= Boolean(prediction) && !byId("result").hasChildNodes();
 }
 
-// An answer says only that something was cut. Where that was is found by asking about shorter and shorter beginnings.
-async function showCut(input, question) {
-  const texts = Object.entries(input).filter(([, value]) => typeof value === "string");
-  if (!texts.length || info.task === "generation") return;
-  const [field, text] = texts.sort((a, b) => b[1].length - a[1].length)[0];
-  const characters = [...text];
-  let [fits, tooLong] = [0, characters.length];
-  while (tooLong - fits > 1 && question === latest) {
-    const middle = (fits + tooLong) >> 1;
-    const { truncated } = await predict({ ...input, [field]: characters.slice(0, middle).join("") });
-    [fits, tooLong] = truncated ? [fits, middle] : [middle, tooLong];
-  }
-  if (question === latest && fits) byId("cut").replaceChildren(...drawCut(field, characters, fits));
+const boxes = () => [...byId("fields").querySelectorAll("textarea")];
+const typed = () => JSON.stringify(boxes().map(({ name, value }) => [name, value]));
+
+function valueOf({ name, value }) {
+  const text = value.toWellFormed();
+  if (info.lists.includes(name)) return text.split("\n").filter((line) => line.trim());
+  return info.numbers.includes(name) ? text.match(/[^\s,[\]]+/g)?.map(Number) : text;
 }
 
 async function ask() {
-  const question = ++latest;
-  const input = typedInput();
-  try {
-    const started = performance.now();
-    const prediction = input && (await predict(input));
-    if (question !== latest) return;
-    byId("result").replaceChildren(...(prediction ? draw(prediction, input) : []));
-    byId("cut").replaceChildren();
-    byId("json").textContent = JSON.stringify(prediction, null, 2);
-    byId("raw").hidden = !prediction;
-    if (!prediction) return say("Type, and the answer appears here.");
-    byId("raw").open ||= !byId("result").hasChildNodes();
-    const time = `${Math.round(performance.now() - started)} ms`;
-    say(prediction.truncated ? `${time}. This is too long for the model, so it was cut.` : time);
-    if (prediction.truncated) await showCut(input, question);
-  } catch (error) {
-    if (question !== latest) return;
-    byId("result").replaceChildren();
-    say(error instanceof TypeError ? "The server cannot be reached." : error.message, true);
-  }
+  if (isAsking || !info) return;
+  const empty = boxes().filter(({ value }) => !value.trim());
+  if (empty.length === boxes().length) return say("Type, and the answer appears here.");
+  if (empty.length) return say(`Fill in ${empty.map(({ name }) => name).join(" and ")} too.`);
+
+  const [asked, started] = [typed(), performance.now()];
+  const input = Object.fromEntries(boxes().map((box) => [box.name, valueOf(box)]));
+  isAsking = true;
+  const outcome = await call("predict", { inputs: [input] }).catch((error) => error);
+  isAsking = false;
+  if (asked !== typed()) return ask();
+  if (outcome instanceof Error) return say(outcome.message, true);
+  show(outcome.predictions[0], input);
+  say(`Answered in ${Math.round(performance.now() - started)} ms.`);
 }
 
+function changed() {
+  show(null);
+  say("Waiting for the answer…");
+  clearTimeout(typing);
+  typing = setTimeout(ask, 120);
+}
+
+// The texts are kept in the tab, so that they outlast a change of the form and a visit to the API's page.
 function showFields() {
-  const boxes = info.forms[byId("form").value].map((name) => {
+  const made = info.forms[byId("form").value].map((name) => {
     const caption = info.lists.includes(name) ? `${name}, one on each line` : name;
-    return element("label", {}, element("span", {}, caption), element("textarea", { name, dir: "auto" }));
+    const value = sessionStorage.getItem(name) ?? "";
+    return element("label", {}, element("span", {}, caption), element("textarea", { name, dir: "auto", value }));
   });
-  byId("fields").replaceChildren(...boxes);
-  ask();
+  byId("fields").replaceChildren(...made);
+  changed();
 }
 
 async function start() {
+  show(null);
   try {
     info = await call("info");
   } catch (error) {
     return say(error.message, true);
   }
   const forms = Object.entries(info.forms);
+  const chosen = byId("form").value;
   byId("title").textContent = `bert-keras: ${info.task.replaceAll("_", " ")}`;
   byId("form").replaceChildren(...forms.map(([value, fields]) => element("option", { value }, fields.join(" and "))));
-  byId("form").value = "serving_default";
+  byId("form").value = chosen in info.forms ? chosen : "serving_default";
   byId("form-label").hidden = forms.length < 2;
   showFields();
-  byId("fields").querySelector("textarea").focus();
+  boxes()[0].focus();
 }
 
 byId("key").addEventListener("change", start);
 byId("form").addEventListener("change", showFields);
-byId("fields").addEventListener("input", () => {
-  clearTimeout(typing);
-  typing = setTimeout(ask, 120);
+byId("fields").addEventListener("input", ({ target }) => {
+  changed();
+  sessionStorage.setItem(target.name, target.value);
 });
 start();

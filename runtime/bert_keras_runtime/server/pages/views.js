@@ -10,8 +10,8 @@ function bars(scores, chosen = []) {
     element(
       "div",
       { className: chosen.includes(name) ? "bar chosen" : "bar" },
-      element("span", {}, name),
-      element("progress", { value: score }),
+      element("span", {}, name.replaceAll("_", "_\u200b")), // A long name may break after an underscore.
+      element("progress", { value: score, ariaHidden: "true" }),
       element("span", {}, percent(score)),
     ),
   );
@@ -62,9 +62,14 @@ function passage(text, spans) {
 
 const note = (text) => element("p", {}, element("small", {}, text));
 
+const cells = (columns) =>
+  Object.entries(columns).map(([name, value]) =>
+    element("div", {}, element("b", {}, `${name}: `), typeof value === "string" ? value : JSON.stringify(value)),
+  );
+
 const VIEWS = {
-  abstained: ({ abstained }) => (abstained ? [element("p", {}, "The model is not sure, and abstains.")] : []),
-  label: ({ label, scores }) => (scores ? bars(Object.entries(scores), [label]) : []),
+  abstained: ({ abstained }) => (abstained ? [element("p", {}, element("b", {}, "No answer."), " The model is not sure. These are its guesses:")] : []),
+  label: ({ label, scores, abstained }) => (scores ? bars(Object.entries(scores), abstained ? [] : [label]) : []),
   labels: ({ labels, scores }) => (scores ? bars(Object.entries(scores), labels) : []),
   choice: ({ choice, scores }, { choices }) => bars(scores.map((score, n) => [choices[n], score]), [choices[choice]]),
   value: ({ value }) => [element("h1", {}, [value].flat().map((number) => number.toPrecision(4)).join(", "))],
@@ -77,16 +82,19 @@ const VIEWS = {
       element("li", {}, subject.text, " → ", element("b", {}, label), " → ", object.text, " ", element("small", {}, percent(score))),
     )),
   ],
-  answer: (found, { context }) => (found.answer ? passage(context, [found]) : [note("The passage has no answer.")]),
+  answer: (found, { context }) => 
+    found.answer
+      ? [element("p", {}, element("b", {}, found.answer), " ", element("small", {}, percent(found.score))), ...passage(context, [found])]
+      : [note("The passage has no answer.")],
   hits: ({ hits }) => [
-    element("ol", {}, ...hits.map((hit) =>
-      element("li", {}, hit.passage ?? hit.text ?? "", " ", element("small", {}, `id ${hit.id}, score ${hit.score.toFixed(3)}`)),
+    element("ol", {}, ...hits.map(({ id, score, text, passage, ...columns }) =>
+      element("li", {}, passage ?? text ?? "", " ", element("small", {}, `id ${id}, score ${score.toFixed(3)}`), ...cells(columns)),
     )),
   ],
-  masks: ({ masks }) =>
+  masks: ({ masks }, _, { mask_token }) =>
     masks.length
       ? masks.flatMap((guesses, n) => [note(`Mask ${n + 1}`), ...bars(guesses.map(({ token, score }) => [token, score]))])
-      : [note("Type the model's mask token, such as [MASK], where a word is missing.")],
+      : [note(`Type ${mask_token} where a word is missing.`)],
   output: ({ output }) => [element("p", { className: "passage" }, output)],
   embedding: ({ embedding }) => [
     note(`A vector of ${embedding.length} numbers:`),
@@ -94,15 +102,13 @@ const VIEWS = {
   ],
 };
 
-export function draw(prediction, input) {
-  return Object.keys(VIEWS).filter((key) => key in prediction).flatMap((key) => VIEWS[key](prediction, input));
+// A Keras model of one's own names its outputs freely, so only those with a score for each label are drawn.
+function ownOutputs(prediction) {
+  const labelled = Object.entries(prediction).filter(([, value]) => value?.constructor === Object);
+  return labelled.flatMap(([name, scores]) => [note(name), ...bars(Object.entries(scores))]);
 }
 
-export function drawCut(field, characters, read) {
-  const before = characters.slice(Math.max(read - 120, 0), read).join("");
-  const after = characters.slice(read, read + 120).join("") + (characters.length > read + 120 ? "…" : "");
-  return [
-    note(`The model read about the first ${read} of the ${field}'s ${characters.length} characters:`),
-    element("p", { className: "passage" }, read > 120 ? "…" : "", before, element("span", { className: "unread" }, after)),
-  ];
+export function draw(prediction, input, info) {
+  if (info.task === "keras") return ownOutputs(prediction);
+  return Object.keys(VIEWS).filter((key) => key in prediction).flatMap((key) => VIEWS[key](prediction, input, info));
 }
