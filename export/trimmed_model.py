@@ -27,6 +27,7 @@ from bert_keras.tasks.embedding.task import Embedding
 from bert_keras.tasks.search import Search, keywords
 from bert_keras.text import trimming
 
+_TOKENS_OF_A_CORPUS = 30_000  # About so many are kept for one or two languages.
 _MOST_LEFT_OUT, _LEFT_OUT_SHARE = 300, 0.1
 
 
@@ -60,6 +61,25 @@ def exportable(
         inputs = probes.few(pipeline, task.schema.forms["serving_default"], left_out)
         _report(pipeline, _trimmed(pipeline, used), inputs, "texts that a trial left out of the corpus")
     return result
+
+
+def say_what_trimming_would_save(pipeline: Pipeline, path: Path) -> None:
+    """A multilingual model's token table is most of its size, and one language needs a small part of it."""
+    config, task = pipeline.network.encoder.config, pipeline.task
+    share = config.vocab_size * (config.embedding_size or config.hidden_size) / pipeline.network.count_params()
+    if (
+        share > 0.6
+        and config.vocab_size > 1.5 * _TOKENS_OF_A_CORPUS
+        and not (task.generated_tokens or reads_masks(task))
+    ):
+        megabytes = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) / 1e6
+        log.info(
+            "The token table is %.0f%% of this model. --trim_vocabulary CORPUS keeps the tokens that your texts need, "
+            "and would save about %.0f of these %.0f MB.",
+            100 * share,
+            megabytes * share * (1 - _TOKENS_OF_A_CORPUS / config.vocab_size),
+            megabytes,
+        )
 
 
 def refuse_for_keras_model(trim_by: Corpus | None) -> None:

@@ -49,7 +49,9 @@ def comparisons():
             theirs | config_fields(transformers / "configuration_utils.py"),
             huggingface_config.fields_of(family),
         )
-        if (tokenizer := transformers / f"models/{name}/tokenization_{name}.py").exists():
+        if (tokenizer := transformers / f"models/{name}/tokenization_{name}.py").exists() and nodes_in(
+            tokenizer, ast.ClassDef
+        ):
             ours = {*huggingface_tokenizer.FIELDS, *family.required_of_tokenizer, *known_fields.IN_TOKENIZER_CONFIG}
             yield f"{name}'s tokenizer", constructor_arguments(tokenizer), ours
     source = (transformers / "generation/configuration_utils.py").read_text()

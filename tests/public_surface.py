@@ -5,6 +5,8 @@ CALLS = {
     "finetune": "task, model, train, eval=None, output=None, **options",
     "pretrain": "corpus, output, *, model=None, config=None, steps=None, **options",
     "distill": "teacher, student, data=None, eval=None, output=None, **options",
+    "review": "task, model, data, output=None, **options",
+    "suggest": "task, model, data, labelled=None, count=100, output=None, **options",
     "create_optimizer": "learning_rate=0.0001, steps=10000, *, warmup=0.1, weight_decay=0.01, bias_correction=True",
     "pretraining_dataset": (
         "corpus, tokenizer, *, batch_size=32, seed=0, split='all', layout='auto', encoding=None, **settings"
@@ -81,16 +83,18 @@ FLAGS = {
     "pretrain": f"""corpus output model config vocab steps layout encoding lowercase max_length mask_rate whole_words
         revision subfolder dictionary objective sentence_task long_length long_share held_out {_TRAINING}""",
     "finetune": f"""model train eval output epochs best_epoch early_exit accuracy_budget eval_share patience calibrate
-        abstain mine_negatives decoder_layers {_TRAINING} {_OF_A_TASK}""",
+        abstain mine_negatives decoder_layers unlabelled keep_layers {_TRAINING} {_OF_A_TASK}""",
+    "review": f"task model data output labels lowercase max_length revision subfolder {_READING}",
+    "suggest": f"task model data output labelled count labels lowercase max_length revision subfolder {_READING}",
     "distill": f"""teacher student student_layers prune data eval output epochs best_epoch temperature label_weight
         eval_share patience calibrate
         task {_TRAINING} {_READING} {_SETTINGS}""",
     "evaluate": f"""model data errors against per_label batch_size examples seed layout mask_rate whole_words
         sentence_task objective dictionary quantize reranker exact keyword_weight where {_OF_A_TASK}""",
     "predict": f"model data output explain batch_size quantize reranker exact keyword_weight where {_OF_A_TASK}",
-    "serve": f"model host port quantize reranker exact keyword_weight where {_OF_A_TASK.replace(_READING, '')}",
-    "index": """model data output text_column separator encoding task revision subfolder lowercase max_length pooling
-        layers normalize prompt query_prompt document_prompt""",
+    "serve": f"model host port threads quantize reranker exact keyword_weight where {_OF_A_TASK.replace(_READING, '')}",
+    "index": """model data output confirm text_column separator encoding task revision subfolder lowercase max_length
+        pooling layers normalize prompt query_prompt document_prompt""",
     "tokenize": "model data lowercase text_column encoding separator",
     "export": "model format output quantize inputs fixed_length max_bytes data keyword_weight returns trim_vocabulary "
     + _OF_A_TASK,

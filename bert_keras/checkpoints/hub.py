@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors
+from tqdm import tqdm
 
 from bert_keras.checkpoints import kerashub, native
 from bert_keras.checkpoints.huggingface import WEIGHT_FILES
@@ -19,6 +21,13 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _WEIGHT_FILES = (*WEIGHT_FILES, kerashub.WEIGHTS)
+
+
+class _NoBar(tqdm):
+    """In a log file or a pipe, the redrawing of a bar is noise."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
 
 
 def fetch(name: str, with_weights: bool) -> Path:
@@ -42,11 +51,13 @@ def fetch(name: str, with_weights: bool) -> Path:
             }
             best = next((f for f in _WEIGHT_FILES if f in files or f"{f}.index.json" in files), native.WEIGHTS)
             patterns += [best, best.replace(".", "-*-of-*."), kerashub.TASK_WEIGHTS]
+            log.info("Downloading %s.", name)
         fetched = huggingface_hub.snapshot_download(
             repository,
             revision=snapshot.name if snapshot else revision,
             allow_patterns=[inside + pattern for pattern in patterns],
             ignore_patterns=[inside + pattern for pattern in _OTHER_RUNTIMES],
+            tqdm_class=None if sys.stderr.isatty() else _NoBar,
         )
         # Offline, that returns whatever is cached. This raises.
         huggingface_hub.list_repo_files(repository, revision=revision)

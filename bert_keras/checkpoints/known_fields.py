@@ -26,7 +26,7 @@ IN_TOKENIZER_CONFIG = frozenset(
     model_max_length max_len max_length truncation truncation_strategy stride padding padding_side pad_to_multiple_of
     pad_token_type_id model_input_names init_inputs clean_up_tokenization_spaces errors trim_offsets vocab_type
     bos_token eos_token additional_special_tokens extra_special_tokens model_specific_special_tokens
-    split_special_tokens chat_template verbose""".split()  # noqa: SIM905
+    split_special_tokens chat_template verbose unk_id""".split()  # noqa: SIM905
 )
 IN_GENERATION_CONFIG = frozenset(
     """bos_token_id pad_token_id use_cache cache_implementation cache_config max_cache_len max_time low_memory

@@ -146,7 +146,9 @@ def finish(
         evidence, examples, predictions = _evidence(pipeline, data, settings, request, monitor, frozen, keeps_frozen)
         if evidence:
             scores = evidence.evaluation.numbers() | scores | {"epoch": trained.epoch}
-            show_details(run.folder.tensorboard, evidence.evaluation, trained.steps)
+            is_of_kept = monitor is not None or keeps_frozen
+            subject = f"The kept model, of epoch {trained.epoch:g}" if is_of_kept else "Before fine-tuning"
+            show_details(run.folder.tensorboard, evidence.evaluation, trained.steps, subject)
         if monitor:
             monitor.show_internals(trained.steps, run.folder.tensorboard)
         pipeline.task = _with_thresholds(pipeline.task, start, examples, predictions, settings, request)

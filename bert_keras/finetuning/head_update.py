@@ -1,7 +1,6 @@
 """Fits a trained head to new data. The data wins wherever it speaks, and the old head stands wherever it is silent."""
 
 import dataclasses
-import os
 
 import numpy as np
 import scipy.special
@@ -11,11 +10,10 @@ from bert_keras.finetuning.cross_validation import Fit, Problem
 from bert_keras.finetuning.later_life import Past
 from bert_keras.finetuning.linear_heads import Head, Rows
 
-_FREEDOM_OF_KNOWN, _FREEDOM_OF_NEW = (
-    float(os.environ.get("FK", 20)),
-    float(os.environ.get("FN", 300)),
-)  # How far a label's weights may move, as scikit-learn's C.
+_FREEDOM_OF_KNOWN, _FREEDOM_OF_NEW = 20.0, 50.0  # How far a label's weights may move, as scikit-learn's C.
 _STAND_INS = 30  # For each label that the data lacks.
+_SURENESS = (0.6, 1)  # Of a stand-in, against a typical answer. The less sure ones guard their label's borders.
+_KEPT_OF_SOURCE = 0.25
 _INSISTING_ROUNDS = 5
 
 
@@ -69,8 +67,8 @@ def _with_new_labels_unlikely(head: Head, is_known: np.ndarray, rows: Rows, are_
 def _stand_ins(head: Head, is_known: np.ndarray, is_lacking: np.ndarray, rows: Rows) -> Rows:
     """Makes vectors for the labels that the data lacks, so that the labels which it has do not take their texts.
 
-    Each is a real row's vector, moved by the shortest way to where the old head is as sure of the lacking label as it
-    typically is of its own answers.
+    Each is a real row's vector, moved by the shortest way to where the old head is nearly as sure of the lacking label
+    as it typically is of its own answers. It stays a little like its source, as a text near the border would be.
     """
     kernel = head.kernel[:, is_known] - head.kernel[:, is_known].mean(1, keepdims=True)  # [width, known]
     logits = head.logits(rows.vectors)[:, is_known]
@@ -79,7 +77,10 @@ def _stand_ins(head: Head, is_known: np.ndarray, is_lacking: np.ndarray, rows: R
     typical_logits = likeness / np.diag(likeness).clip(1e-9)[:, None] * np.median(logits.max(1))
 
     labels = np.repeat(np.flatnonzero(is_lacking[is_known]), _STAND_INS)
-    sources = np.random.default_rng(0).integers(len(logits), size=len(labels))
-    moves = (typical_logits[labels] - logits[sources]) @ np.linalg.pinv(kernel, rcond=1e-3)
+    draw = np.random.default_rng(0)
+    sources, sureness = draw.integers(len(logits), size=len(labels)), draw.uniform(*_SURENESS, (len(labels), 1))
+    moves = (sureness * typical_logits[labels] - (1 - _KEPT_OF_SOURCE) * logits[sources]) @ np.linalg.pinv(
+        kernel, rcond=1e-3
+    )
     targets = np.eye(len(is_known))[np.flatnonzero(is_known)[labels]]
     return Rows(rows.vectors[sources] + moves, targets, np.ones(len(labels)))

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bert_keras.data.examples import Example
 from bert_keras.errors import InputError
 from bert_keras.finetuning import confidence
@@ -22,7 +24,7 @@ from bert_keras.training.tensorboard import TensorBoardWriter
 from bert_keras.training.trainer import Batch
 
 SHOWN_MISTAKES = 20
-_LARGEST_CONFUSION_TABLE, _LARGEST_CONFUSION_PICTURE = 100, 1000  # In labels.
+_LARGEST_CONFUSION, _SHOWN_PAIRS = 100, 30
 _DOMINATING_SHARE = 0.7
 _LOSS_EXAMPLES, _BATCH_SIZE = 1024, 16
 
@@ -79,13 +81,13 @@ class Monitor:
             return False
 
 
-def show_details(tensorboard: TensorBoardWriter, evaluation: Evaluation, step: int) -> None:
-    """The confusion matrix, the precision-recall curves and the worst mistakes."""
+def show_details(tensorboard: TensorBoardWriter, evaluation: Evaluation, step: int, subject: str = "") -> None:
+    """Shows the confusion matrix, the precision-recall curves and the worst mistakes of the `subject`."""
     if not tensorboard.folder:
         return
     review = evaluation.review
     if isinstance(evaluation.confusion, Confusion):
-        _show_confusion(tensorboard, evaluation.confusion, step)
+        _show_confusion(tensorboard, evaluation.confusion, step, subject)
     for name, counts in review.curves.items():
         tensorboard.precision_recall(name, counts, review.misses[name], step)
     mistakes = review.mistakes()
@@ -94,14 +96,20 @@ def show_details(tensorboard: TensorBoardWriter, evaluation: Evaluation, step: i
     tensorboard.table("worst_mistakes", [header, *rows], step)
 
 
-def _show_confusion(tensorboard: TensorBoardWriter, confusion: Confusion, step: int) -> None:
+def _show_confusion(tensorboard: TensorBoardWriter, confusion: Confusion, step: int, subject: str) -> None:
     labels, counts = confusion
-    if len(labels) <= _LARGEST_CONFUSION_PICTURE:
-        shares = counts / counts.sum(1, keepdims=True).clip(1)
-        tensorboard.heatmaps("confusion", {"": shares}, labels, ("gold", "predicted"), step, counts)
-    if len(labels) <= _LARGEST_CONFUSION_TABLE:
+    shares, pairs = counts / counts.sum(1, keepdims=True).clip(1), confusion.most_confused(_SHOWN_PAIRS)
+    tensorboard.table("most_confused", [["gold", "predicted", "count"], *pairs], step)
+    if len(labels) <= _LARGEST_CONFUSION:
         rows = [[f"#{index + 1}", label, *counts[index]] for index, label in enumerate(labels)]
         tensorboard.table("confusion_counts", [["number", "gold, by predicted", *labels], *rows], step)
+    elif pairs:  # So many names cannot be read, so only the labels of the most confused pairs are drawn.
+        shown = sorted({labels.index(label) for pair in pairs for label in pair[:2]})
+        labels, counts, shares = [labels[n] for n in shown], counts[np.ix_(shown, shown)], shares[np.ix_(shown, shown)]
+    else:
+        return
+    axes = ("gold", "predicted", "share of the gold label")
+    tensorboard.heatmaps("confusion", {subject: shares}, labels, axes, step, counts)
 
 
 def _brief(value: Any) -> str:

@@ -24,6 +24,7 @@ class Monitor:
     ) -> None:
         self._tensorboard = tensorboard
         self._model, self._names = model, vocabulary.readable_tokens
+        self._mask = vocabulary.mask
         self.scores: dict[str, float] = {}  # The latest.
         self._held_out, self._score = held_out, Scorer(model)
         self._inputs, self._targets = ({name: v[:_SHOWN_ROWS] for name, v in side.items()} for side in shown)
@@ -44,12 +45,14 @@ class Monitor:
 
     def _show_guesses(self, step: int, tensorboard: TensorBoardWriter) -> None:
         logits = self._model(self._inputs)["mlm_logits"].numpy()[..., : len(self._names)]
-        rows = [["text", "answer", "first guess", "second guess", "third guess"]]
+        rows = [["text", "why «it» is asked", "answer", "first guess", "second guess", "third guess"]]
         for row, pick in np.argwhere(self._targets["masked_weights"][:, ::5]) * [1, 5]:
             position = self._inputs["masked_positions"][row, pick]
             words = [self._names[i] for i in self._inputs.get("masked_token_ids", self._inputs["token_ids"])[row]]
+            answer = self._names[self._targets["masked_ids"][row, pick]]
+            why = {self._mask: "masked", answer: "left as it was"}.get(words[position], "swapped for a random token")
             words[position] = f"«{words[position]}»"
             guesses = [self._names[i] for i in np.argsort(-logits[row, pick])[:3]]
             around = " ".join(words[max(position - _CONTEXT, 0) : position + _CONTEXT + 1])
-            rows.append([around, self._names[self._targets["masked_ids"][row, pick]], *guesses])
+            rows.append([around, why, answer, *guesses])
         tensorboard.table("guesses", rows, step)

@@ -52,7 +52,9 @@ def show_attention(tensorboard: TensorBoardWriter, encoder: Any, rows: Any, name
     for name, maps in (("first_block", blocks[0]), ("last_block", blocks[-1])):
         shown = maps[:_SHOWN_HEADS] / maps[:_SHOWN_HEADS].max(-1, keepdims=True)
         by_head = {f"Head {number} of {len(maps)}": matrix for number, matrix in enumerate(shown, 1)}
-        tensorboard.heatmaps(f"attention/{name}", by_head, tokens, ("this token", "looks at"), step)
+        tensorboard.heatmaps(
+            f"attention/{name}", by_head, tokens, ("this token", "looks at", "weight, against the row's largest"), step
+        )
     table = [
         [f"#{number}", token, *(f"{tokens[i]} ({looks[i]:.2f})" for i in np.argsort(-looks)[:2])]
         for number, (token, looks) in enumerate(zip(tokens, blocks[-1].mean(0), strict=True), 1)

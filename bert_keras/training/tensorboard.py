@@ -57,11 +57,11 @@ class TensorBoardWriter:
         name: str,
         maps: Mapping[str, np.ndarray],
         labels: Sequence[str],
-        axes: tuple[str, str],
+        axes: tuple[str, str, str],
         step: int,
         counts: np.ndarray | None = None,
     ) -> None:
-        """By title, square matrices of numbers from 0 to 1. `axes` say what the rows and the columns are."""
+        """By title, square matrices of numbers from 0 to 1. `axes` name the rows, the columns and the shades."""
         self.picture(name, heatmaps.draw(maps, labels, axes, counts), step)
 
     def histograms(self, name: str, values: Iterable[tuple[str, Any]], step: int) -> None:

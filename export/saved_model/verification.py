@@ -50,10 +50,19 @@ def check_pipeline(
         for name, fields in pipeline.task.schema.forms.items():
             inputs, as_json = probes.few(pipeline, fields), signatures.json_name(name)
             expected = list(map(pipeline.present, inputs, reference.answer(fields, inputs)))
-            answers = {name: split_rows(responses[name]), as_json: list(map(json.loads, responses[as_json]["json"]))}
+            answers = {
+                name: split_rows(responses[name]),
+                as_json: [_parsed(text, responses[name]) for text in responses[as_json]["json"]],
+            }
             for signature, arrays in answers.items():
                 actual = list(map(pipeline.present, inputs, arrays))
                 agreement.judge(expected, actual, quantize, advice=f"That is in the signature {signature}. {_ADVICE}")
+
+
+def _parsed(text: str, tensors: Arrays) -> Arrays:
+    """JSON writes the float 0 as it does the integer, so each output gets the type that it has as a tensor."""
+    values = json.loads(text)
+    return values | {name: np.array(values[name], float) for name in values if tensors[name].dtype.kind == "f"}
 
 
 def check_arrays(signature: str, expected: list[Arrays], responses: dict[str, Arrays], quantize: str) -> None:

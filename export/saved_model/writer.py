@@ -100,6 +100,8 @@ def saved_model(
             version.check(verification.ask_fresh_process(aside, version.requests))
         batching_config.update(base, all(_may_split(base / str(number)) for number in versions(base)))
     log.info("The SavedModel is in %s.", target)
+    if isinstance(pipeline, Pipeline) and trim_vocabulary is None:
+        trimmed_model.say_what_trimming_would_save(pipeline, target)
     if not is_keras:
         log.info("To serve it on this machine:\n  bert-keras serve --model %s", shlex.quote(str(base)))
     log.info("To serve it with TF Serving, and to call it:\n%s", _commands(base, version.sample))

@@ -95,6 +95,7 @@ def tflite(
         )
         _verify(model, LiteModel(aside, type(model.task)), examples, quantize)
     conversion.report(path, runtime)
+    trimmed_model.say_what_trimming_would_save(model, path)
     log.info("To serve it: bert-keras serve --model %s", shlex.quote(str(path)))
     return path
 

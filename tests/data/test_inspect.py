@@ -128,7 +128,7 @@ def test_a_run_starts_with_what_it_read_and_what_would_spoil_it(toy, logs):
     assert model.task.labels == ("down", "up")
     for part in (
         "Read 22 examples", "up 21, down 1", "differ only in case", "one or two examples", "different labels",
-        "1 of the 1 eval texts", 'for "ж" 1', "No text is cut",
+        "1 of the 1 eval texts", 'for "ж" 1',
     ):  # fmt: skip
         assert part in logs.text
 

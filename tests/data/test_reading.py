@@ -180,7 +180,7 @@ def test_a_table_of_words_may_have_lines_above_it(tmp_path, above):
 def test_label_studio_results_that_are_not_read_are_counted(tmp_path, logs):
     task = {"data": {"text": "Ada left"}, "annotations": [{"result": [{"type": "hypertextlabels", "value": {}}]}]}
     read(written(tmp_path, json.dumps([task]), "data.json"), "tagging")
-    assert '1 results of the type "hypertextlabels" are not read' in logs.text
+    assert '1 result of the type "hypertextlabels" is not read' in logs.text
 
 
 def test_conll_has_hashes_for_words_and_white_space_for_breaks(tmp_path):

@@ -203,6 +203,6 @@ def test_a_relation_that_joins_nothing_is_refused(relation):
 
 def test_tagging_suggests_spans_and_a_window_is_bounded(toy, logs):
     read_labelled(TASKS["tagging"](), [{"text": "Ada left", "entities": [[0, 3, "PER"], [0, 8, "EVENT"]]}], {})
-    assert "the task spans can learn them" in logs.text
+    assert "try the task spans" in logs.text
     with pytest.raises(bk.InputError, match="With 1,000 types of entity, max_length"):
         bk.Pipeline.create("spans", toy, labels=list(map(str, range(1000))), max_length=512)

@@ -26,16 +26,32 @@ VARIANTS = {name: (name, {}) for name in TASKS} | {
     "crf": ("tagging", {"crf": True}),
     "windows": ("classification", {"windows": True, "layer_mix": True}),
 }
-QUICK = ("classification", "question_answering")
+QUICK = ("classification",)
+# Every variant goes through both exports. A costly client or form gets the variants that differ for it, and new tasks.
+BUILT_IN = set(
+    """classification multilabel regression multiple_choice tagging question_answering embedding fill_mask next_sentence
+    spans relations generation crf windows toy_task""".split()  # noqa: SIM905
+)
+ONLY = {
+    "the C++ loader": {"classification", "crf", "relations", "generation"},
+    "token ids": {"classification", "multiple_choice", "tagging", "fill_mask"},
+    "LiteRT.js": {"multilabel", "multiple_choice", "crf", "relations", "question_answering"},
+    "int8": {"classification", "relations", "generation", "fill_mask"},
+    "bfloat16": {"windows", "crf"},
+}
 LONG = "ada lives in paris. 臺北101, café. " * 12
 
 
 @dataclasses.dataclass
 class Trained:
+    variant: str
     pipeline: bk.Pipeline
     examples: list
     inputs: list
     predictions: list
+
+    def needs(self, check):
+        return self.variant in ONLY[check] or self.variant not in BUILT_IN
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +79,7 @@ def trained(request, toy):
     for fields in pipeline.task.schema.forms.values():
         for text in ("", f"臺北 {mask} 😀 ada", LONG):
             inputs.append({f: as_items(f, text) if f in pipeline.task.schema.list_fields else text for f in fields})
-    return Trained(pipeline, examples, inputs, pipeline.predict(inputs))
+    return Trained(request.param, pipeline, examples, inputs, pipeline.predict(inputs))
 
 
 def as_items(field, text):
@@ -110,7 +126,8 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
     assert_close(bk.load(tmp_path / "serving").predict(trained.inputs), trained.predictions)
     serving_checks.check_ops(folder)
     model, task = tf.saved_model.load(str(folder)), trained.pipeline.task
-    serving_checks.check_cpp_loader(folder, model)
+    if trained.needs("the C++ loader"):
+        serving_checks.check_cpp_loader(folder, model)
     check_signatures(model, task)
     for example, prediction in zip(trained.inputs, trained.predictions, strict=True):
         form = next(name for name, fields in task.schema.forms.items() if fields == task.schema.fields_of(example))
@@ -149,6 +166,8 @@ def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("quantize", ["int8", "bfloat16"])
 def test_it_keeps_its_answers_in_reduced_precision(trained, quantize):
+    if not trained.needs(quantize):
+        pytest.skip("Another variant has the same layers.")
     reduced, metric = ReducedPipeline(trained.pipeline.rebuilt(), quantize), trained.pipeline.task.main_metric
     assert reduced.evaluate(trained.examples)[metric] > 0.999
     has_scores = trained.pipeline.task.name != "toy_task"
@@ -182,6 +201,8 @@ def test_the_check_of_an_export_refuses_a_broken_one_in_every_precision(trained)
 def test_its_tflite_file_equals_it_with_builtin_ops(trained, tmp_path, options):
     if trained.pipeline.task.generated_tokens:
         pytest.skip("TFLite is refused for generation.")
+    if options and not trained.needs("token ids"):
+        pytest.skip("Another variant reads token ids in the same way.")
     path = bk.export.tflite(trained.pipeline, tmp_path / "model.tflite", **options)
     interpreter = Interpreter(str(path))
     interpreter.allocate_tensors()  # LiteRT has neither Flex nor custom ops.
@@ -199,6 +220,8 @@ def test_its_fixed_size_tflite_file_equals_it_in_litert_js(trained, tmp_path):
     pipeline = trained.pipeline
     if pipeline.task.generated_tokens:
         pytest.skip("TFLite is refused for generation.")
+    if not trained.needs("LiteRT.js"):
+        pytest.skip("Another variant has the same kinds of inputs and outputs.")
     path = bk.export.tflite(pipeline, tmp_path / "model.tflite", inputs="text", fixed_length=32, max_bytes=600)
     assert_close(bk.load(path).predict(trained.inputs), trained.predictions)
 

@@ -130,7 +130,7 @@ def test_a_chinese_answer_is_its_own_characters(toy, logs):
     }
     inputs, targets = next(iter(pipeline.dataset([example], batch_size=1)))
     assert [TOKENS[inputs["token_ids"][0, column]] for column in targets["columns"][0]] == ["信", "區"]
-    assert "1 answers were not at their answer_start" in logs.text
+    assert "1 answer was not at its answer_start" in logs.text
     (prediction,) = with_logits_by_token(pipeline, {"信": [5, 0], "區": [0, 5]}, [example])
     assert (prediction["answer"], prediction["start"], prediction["end"]) == ("信義區", 7, 10)
 
@@ -153,7 +153,7 @@ def test_the_no_answer_threshold_is_tuned():
     predictions = [{"candidates": [{"answer": "x"}], "no_answer_margin": margin} for margin in (1.0, 3.0, 5.0)]
     assert (
         TASKS["question_answering"](no_answer_threshold=0.0)
-        .with_best_thresholds(examples, lambda _: predictions)
+        .with_best_thresholds(examples, predictions)
         .no_answer_threshold
         == 4
     )
@@ -283,3 +283,14 @@ def test_a_second_dataset_changes_neither_the_task_nor_the_first_dataset(toy):
         model.network.compile(optimizer="sgd", run_eagerly=True)
         assert model.network.fit(dataset, verbose=0).history["loss"][0] > 0
     assert model.task.learns_from == "pairs"
+
+
+def test_a_taggers_matrix_counts_each_gold_entity_once():
+    task, text = TASKS["spans"](labels=("A", "B")), "ada bob left rome in paris"
+    (example,) = read_labelled(task, [{"text": text, "entities": [[0, 7, "A"], [13, 17, "B"], [21, 26, "B"]]}], {})
+    found = [(0, 3, "A"), (4, 7, "A"), (8, 12, "B"), (13, 17, "A")]
+    scorer = task.scorer([example])
+    scorer.update(example, {"entities": [{"start": s, "end": e, "label": name, "score": 1.0} for s, e, name in found]})
+    labels, counts = scorer.result()["confusion/"]
+    assert labels == ["A", "B", "(no entity)", "(wrong boundary)"]
+    assert counts.tolist() == [[0, 0, 0, 1], [1, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]]

@@ -246,7 +246,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(toy, tmp_path, monkeypatch):
 
     monkeypatch.setattr(folder, "write_variables", write_until_full)
     with pytest.raises(bk.InputError, match="No space left"):
-        finetune(toy, tmp_path, best_epoch=False)
+        finetune(toy, tmp_path, best_epoch=False, patience=6)
     assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["step-000000002", "step-000000004"]
 
 

@@ -1,5 +1,7 @@
 """A GPU's path, run through XLA on the CPU: a few static shapes, and the same losses and gradients."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -22,13 +24,16 @@ QUICK = ("windows", "tagging")
 
 
 def losses_and_gradients(network, batch, parts, jit_compile):
+    """The model's own step runs, and hands its gradients back in place of applying them."""
     network.compile("sgd", accumulation_steps=parts)
-    differentiate = network._gradients if parts == 1 else network._accumulate
-    totals = {name: batch[1][key].sum() for name, key in network.weight_keys.items()}
-    specs = tf.nest.map_structure(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), batch)
-    function = tf.function(lambda *own: differentiate(*own, totals), specs, jit_compile=jit_compile, autograph=False)
-    gradients, shares = function(*batch)
-    return np.concatenate([np.ravel(tf.convert_to_tensor(one)) for one in (*shares.values(), *gradients)])
+    specs, found = tf.nest.map_structure(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), batch), []
+
+    def step(*own):
+        with mock.patch.multiple(type(network), update=lambda _, one: found.append(one), report=lambda _, one, __: one):
+            return [*network.train_step(own).values(), *map(tf.convert_to_tensor, found[-1])]
+
+    function = tf.function(step, specs, jit_compile=jit_compile, autograph=False)
+    return np.concatenate([np.ravel(one) for one in function(*batch)])
 
 
 @pytest.mark.parametrize(
@@ -117,13 +122,12 @@ def test_a_gpu_that_cannot_be_used_is_pointed_out(tmp_path, monkeypatch, logs, f
 
 
 def test_running_out_of_memory_names_the_remedy(toy, monkeypatch):
-    def greedy(self, inputs, targets, totals):
-        petabyte = tf.ones([2**24, 2**24 * tf.minimum(tf.size(inputs["token_ids"]), 1)])
-        gradients, shares = original(self, inputs, targets, totals)
-        return gradients, shares | {"loss": tf.reduce_sum(petabyte)}
+    def greedy(self, means, batch_mean):
+        petabyte = tf.ones([2**24, 2**24 * tf.cast(means["loss"] > -1, tf.int32)])
+        return original(self, means | {"loss": tf.reduce_sum(petabyte)}, batch_mean)
 
-    original = ModelWithLoss._gradients
-    monkeypatch.setattr(ModelWithLoss, "_gradients", greedy)
+    original = ModelWithLoss.report
+    monkeypatch.setattr(ModelWithLoss, "report", greedy)
     with pytest.raises(bk.InputError, match=r"out of memory.*--accumulation_steps 2"):
         bk.finetune("classification", toy, EXAMPLES["classification"], epochs=1)
 

@@ -53,7 +53,10 @@ class Generator(basic_layers.BuiltLayer):
             tokens = tf.gather(tokens, layout_of(inputs["padding_mask"], True).to_tokens(tf.range(tf.shape(tokens)[0])))
         for block in self.blocks:
             tokens, _ = block(
-                tokens, inputs["padding_mask"], positions if block is self.blocks[-1] else None, training=training
+                tokens,
+                inputs["padding_mask"],
+                {"picks": positions} if block is self.blocks[-1] else None,
+                training=training,
             )
         picked = tf.reshape(tokens, [*tf.unstack(tf.shape(positions)), tokens.shape[-1]])
         return self.predictions(

@@ -14,6 +14,7 @@ from bert_keras.tasks.base.verdicts import Mistake, Verdict
 from bert_keras_runtime.outputs import Prediction, text_of
 
 NO_ENTITY = "(no entity)"  # In the confusion matrix: what a missed entity was taken for, and what a spurious one was.
+WRONG_BOUNDARY = "(wrong boundary)"
 
 
 class _FindsEntities(ScoredTask, Protocol):
@@ -34,16 +35,23 @@ class EntityScorer(Scorer[_FindsEntities]):
         self._pairs.update((entity.label, entity.label) for entity in gold & found.keys())
 
         text, mistakes = text_of(example), []
+        taken_for: dict[Entity, str] = {}  # A gold entity counts once, however many pieces it was found in.
         for meant, given in _mismatches(gold, set(found)):
-            self._pairs[meant.label if meant else NO_ENTITY, given.label if given else NO_ENTITY] += 1
+            if meant is None:
+                self._pairs[NO_ENTITY, given.label if given else NO_ENTITY] += 1
+            elif given and given[:2] == meant[:2]:
+                taken_for[meant] = given.label
+            else:
+                taken_for.setdefault(meant, WRONG_BOUNDARY if given else NO_ENTITY)
             confidence = found[given] if given else None
             mistakes.append(Mistake(confidence, _spelled(meant, text), _spelled(given, text), _kind(meant, given)))
+        self._pairs.update((meant.label, label) for meant, label in taken_for.items())
         return verdicts.two_sets("entities", gold, found, mistakes)
 
     def result(self) -> dict[str, Any]:
         labels = [*self.task.types, *self.unknown_labels]
         scores: dict[str, Any] = self._counts.overall() | self._counts.by_label(labels)
-        return scores | {"confusion/": metrics.Confusion.of([*labels, NO_ENTITY], self._pairs)}
+        return scores | {"confusion/": metrics.Confusion.of([*labels, NO_ENTITY, WRONG_BOUNDARY], self._pairs)}
 
 
 def found_entities(prediction: Prediction) -> dict[Entity, float]:
