@@ -1,6 +1,7 @@
 """Keywords beside vectors, mined negatives, and large indexes: python benchmarks/search.py DATA OUTPUT ROW [SIZE]
 
-keywords: nDCG@10 on Cranfield and on DRCD, by the keywords' weight.
+keywords: nDCG@10 on Cranfield and on DRCD, by vectors alone (weight 0), keywords alone (1) and the default (None).
+others: the same on four collections that did not shape the default.
 faq: how often a paraphrase finds its question first, in FAQs that have one question for each of some Banking77 intents.
 mining: Tiny on the questions of SQuAD dev's first articles, with and without mined negatives, searching other articles.
 scale: an index of SIZE distinct runs of 12 words, as static vectors of all-MiniLM-L6-v2, and SQuAD's questions.
@@ -20,6 +21,7 @@ import bert_keras as bk
 from bert_keras.tasks.base import ranking
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+WEIGHTS = (0, 1, None)
 data, output = map(Path, sys.argv[1:3])
 
 
@@ -32,12 +34,39 @@ def keywords():
     parts = [part for article in articles("drcd") for part in article["paragraphs"]][:300]
     embedder = bk.load("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     chinese = bk.Index.build(embedder, [part["context"] for part in parts], output / "drcd")
-    for weight in (0, 0.3):
+    for weight in WEIGHTS:
         cranfield = bk.Index(output / "cranfield", keyword_weight=weight).evaluate(data / "cranfield")
         answers = chinese.search([part["qas"][0]["question"] for part in parts], keyword_weight=weight)
         runs = [{hit["id"]: hit["score"] for hit in answer["hits"]} for answer in answers]
         drcd = ranking.scores(runs, [{str(number): 1} for number in range(1, 301)])
         print(f"Weight {weight}: Cranfield {cranfield['ndcg_at_10']:.4f}, DRCD {drcd['ndcg_at_10']:.4f}", flush=True)
+
+
+def others():
+    def passages(name, count):
+        parts = [part for article in articles(name) for part in article["paragraphs"]][:count]
+        return [(part["qas"][0]["question"], part["context"]) for part in parts]
+
+    def rows(name, encoding="utf-8"):
+        return [line.split("\t") for line in (data / name).read_text(encoding).splitlines()]
+
+    chinese = bk.load("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+    collections = {
+        "SQuAD's passages": (bk.load(MINILM), passages("squad_v1", 200)),
+        "STS-B's close pairs": (
+            bk.load(MINILM),
+            [row[5:7] for row in rows("stsb/sts-train.csv") if float(row[4]) >= 4][:500],
+        ),
+        "CMRC's passages": (chinese, passages("cmrc2018", 100)),
+        "LCQMC's paraphrases": (chinese, [row[:2] for row in rows("lcqmc/dev.tsv") if row[2] == "1"][:500]),
+    }
+    for number, (name, (embedder, pairs)) in enumerate(collections.items()):
+        index, scores = bk.Index.build(embedder, list({text: 0 for _, text in pairs}), output / f"other_{number}"), {}
+        for weight in WEIGHTS:
+            answers = index.search([query for query, _ in pairs], keyword_weight=weight)
+            runs = [{hit["text"]: hit["score"] for hit in answer["hits"]} for answer in answers]
+            scores[weight] = round(ranking.scores(runs, [{text.strip(): 1} for _, text in pairs])["ndcg_at_10"], 3)
+        print(name, scores, flush=True)
 
 
 def faq():
@@ -46,8 +75,8 @@ def faq():
         with (data / f"banking77/{name}.csv").open(newline="") as file:
             for row in csv.DictReader(file):
                 texts.setdefault(row["category"], []).append(row["text"])
-    for size, trials in ((5, 16), (15, 6), (77, 2)):
-        are_right = {0: [], 0.3: []}
+    for size, trials in ((15, 6), (77, 2)):
+        are_right = {weight: [] for weight in WEIGHTS}
         for trial in range(trials):
             intents = draw.sample(sorted(by_intent["train"]), size)
             documents = [{"id": intent, "text": draw.choice(by_intent["train"][intent])} for intent in intents]
@@ -92,7 +121,7 @@ def scale():
 
     index, exact = bk.Index(output), bk.Index(output, exact=True)
     print(f"The first query, which loads the index, takes {timed(lambda: index.search('a'))[0]:.1f} s.")
-    for weight in (0, 0.3):
+    for weight in (0, None):
         wanted = exact.search(queries, keyword_weight=weight)
         results = [timed(lambda query=query, w=weight: index.search(query, keyword_weight=w)) for query in queries]
         ids = [[{hit["id"] for hit in answer["hits"]} for answer in side] for side in (wanted, [a for _, a in results])]
@@ -106,4 +135,4 @@ def scale():
 
 
 logging.getLogger("bert_keras").setLevel(logging.ERROR)
-{row.__name__: row for row in (keywords, faq, mining, scale)}[sys.argv[3]]()
+{row.__name__: row for row in (keywords, others, faq, mining, scale)}[sys.argv[3]]()

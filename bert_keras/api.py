@@ -89,7 +89,7 @@ def finetune(
 
 @each_warning_once()
 def distill(
-    teacher: PathLike,
+    teacher: PathLike | Pipeline,
     student: PathLike,
     data: Data | None = None,
     eval: Data | None = None,
@@ -101,7 +101,7 @@ def distill(
     """Trains a student to answer as a teacher does. The same call resumes an interrupted run.
 
     Args:
-        teacher: A fine-tuned model.
+        teacher: A fine-tuned model, by its name or as a pipeline.
         student: Any model; the teacher itself, with `student_layers` or `prune`; or "static", for one table of
             token vectors.
         data: Texts. Where they have labels, the student learns from those too. A static one can do without any.

@@ -22,6 +22,7 @@ from comparison import HERE, Arena, show
 import bert_keras as bk
 
 MODELS = {"Base": "google-bert/bert-base-uncased", "Tiny": "google/bert_uncased_L-2_H-128_A-2"}
+MODELS["MiniLM"] = "sentence-transformers/all-MiniLM-L6-v2"
 OURS, TORCH, ONNX, VINO, HUB = "bert-keras", "transformers", "ONNX Runtime", "OpenVINO", "KerasHub"
 TOLERANCES = {TORCH: 1e-4, ONNX: 1e-4, VINO: 1e-4, HUB: 0.02}  # KerasHub has the other GELU.
 
@@ -52,9 +53,9 @@ def export(name, model, quantize="none", *settings):
     return arena.make(name, "with_bert_keras.make_export", model, quantize, *settings)
 
 
-def onnx(precision):
-    arena.make("Base/onnx", "with_onnx.make_export", classifier("Base"), arena.folder / "transformers_4")
-    return "with_onnx.classify", classifier("Base"), precision
+def onnx(precision, size="Base"):
+    arena.make(f"{size}/onnx", "with_onnx.make_export", classifier(size), arena.folder / "transformers_4")
+    return "with_onnx.classify", classifier(size), precision
 
 
 def serve():
@@ -158,8 +159,8 @@ def qa():
         show("SavedModel, 4 QA windows of 384 tokens", race(batches_of(pairs, 4)[: 2 * options.rounds]), 4, {TORCH: 0})
 
 
-def lite_file(precision):
-    return export(f"Base/{precision}.tflite", classifier("Base") / "model", precision.replace("float32", "none"))
+def lite_file(precision, size="Base"):
+    return export(f"{size}/{precision}.tflite", classifier(size) / "model", precision.replace("float32", "none"))
 
 
 def onnx_program(command, precision, last):
@@ -170,7 +171,10 @@ def onnx_program(command, precision, last):
 def tflite():
     exact = {}
     for precision in ("float32", "int8"):
-        sides = {OURS: ("with_runtime.classify", lite_file(precision)), ONNX: onnx(precision)}
+        sides = {
+            OURS: ("with_runtime.classify", lite_file(precision, options.size)),
+            ONNX: onnx(precision, options.size),
+        }
         with arena.contenders(sides) as race:
             for size, count in ((1, 30 * options.rounds), (32, 2 * options.rounds)):
                 results = race(dev_batches(size, count))
@@ -353,6 +357,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("data", type=Path)
 parser.add_argument("rows", nargs="*", help=f"from {', '.join(ROWS)}; by default all")
 parser.add_argument("--rounds", type=int, default=3, help="how much is timed")
+parser.add_argument("--size", choices=MODELS, default="Base", help="the model of the row tflite")
 parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="keeps the peers and the exports for reuse")
 parser.add_argument("--early_exit", type=Path, help="an SST-2 model with early exits, for that row")
 parser.add_argument("--student", type=Path, help="a distilled SST-2 model, for that row")

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import importlib.metadata
 import logging
@@ -39,6 +40,7 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     is_verbose = "--verbose" in arguments
     logging.getLogger("bert_keras").propagate = False  # absl gives the root logger a handler that adds a prefix.
+    gc.set_threshold(50_000)  # Importing and tracing make millions of objects, which the default scans again and again.
     if not is_verbose:
         _silence_libraries()
     try:

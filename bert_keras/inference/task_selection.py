@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import keras
 
@@ -18,10 +18,19 @@ from bert_keras.tasks.base.roles import Role
 from bert_keras.tasks.base.task import Task
 
 
+@runtime_checkable
+class Trainable(Protocol):
+    """A pipeline, which may stand wherever a model's name does."""
+
+    def checkpoint(self) -> Checkpoint: ...
+
+
 def read_checkpoint(model: Any, lowercase: bool | None = None, for_training: bool = False) -> Checkpoint:
     """Another library's checkpoint names no task of ours, so each task is asked whether the head is its own."""
     if isinstance(model, Checkpoint):
         return model
+    if isinstance(model, Trainable) and not isinstance(model, keras.Model):
+        return model.checkpoint()
     if isinstance(model, str | os.PathLike) and Path(model).suffix == ".keras":
         path = remote.fetched(model)
         if path.is_file():

@@ -20,6 +20,7 @@ class Room(NamedTuple):
 
 
 room: contextvars.ContextVar[Room] = contextvars.ContextVar("room")
+has_one_row = contextvars.ContextVar("has_one_row", default=False)  # Whether the graph being traced takes one text.
 
 
 class Padded:
@@ -87,6 +88,20 @@ class Unpadded(Padded):
         return tf.reshape(tf.gather(tf.reshape(values, [-1, size]), index), [-1, heads * size])
 
 
+class OneRow(Padded):
+    """One text has no padding to drop, and its shapes are constants, so LiteRT's fast kernels take whole blocks."""
+
+    def __init__(self, padding_mask: tf.Tensor) -> None:
+        super().__init__(padding_mask)
+        self.batch = 1
+
+    def pick(self, tokens: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tokens, tf.reshape(positions, [-1]))
+
+    def to_batch(self, tokens: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tokens, [1, -1, tokens.shape[-1]])
+
+
 class Packed(Padded):
     """The real tokens come first in a matrix of a given height, and the rows after them are not read."""
 
@@ -146,6 +161,8 @@ def merge_heads(values: tf.Tensor, heads: int, size: int) -> tf.Tensor:
 
 def layout_of(padding_mask: tf.Tensor, unpadded: bool) -> Padded:
     """Every layer calls this. TensorFlow merges the repeated index arithmetic, so it runs once."""
+    if has_one_row.get():
+        return OneRow(padding_mask)
     if unpadded and not is_under_xla():
         return Unpadded(padding_mask)
     given = room.get(None)

@@ -1,5 +1,6 @@
 """The functions of a TFLite file, made of builtin ops alone."""
 
+import contextvars
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from bert_keras.errors import InputError
 from bert_keras.export.tracing import padding_of, span_field, trace
 from bert_keras.inference import limits, token_inputs
 from bert_keras.inference.pipeline import Pipeline
+from bert_keras.modeling import layout
+from bert_keras.tasks.base.registry import BUILT_IN
 from bert_keras.tasks.base.task import Tensors
 from bert_keras.text import flat, packing, unicode
 from bert_keras.text.tokenizer import Tokenizer
@@ -24,13 +27,17 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
     task = pipeline.task
     tokenizer = pipeline.tokenizer.in_builtin_ops()
 
+    def network(features: Tensors) -> Tensors:
+        layout.has_one_row.set(_has_one_row(pipeline))
+        return pipeline.network.run(features, for_tflite=True)
+
     def decode(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
         return decode_zero_filled(utf8) if max_bytes else unicode.decode_bytes(utf8, limits.max_bytes(task))
 
     def answer(inputs: Tensors) -> Tensors:
         decoded = {field: decode(inputs[field]) for field in task.schema.fields_of(inputs)}
         texts = {field: text for field, (text, _) in decoded.items()}
-        outputs = pipeline.run(texts, tokenizer, functools.partial(pipeline.network.run, for_tflite=True))
+        outputs = contextvars.copy_context().run(pipeline.run, texts, tokenizer, network)
         for span in pipeline.interface.outputs.spans.values():
             text, byte_offsets = decoded[span_field(span, texts)]
             utf16_offsets = tf.cumsum(1 + flat.integers(text.code_points > 0xFFFF), exclusive=True)
@@ -49,6 +56,13 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
     if not max_bytes and not pipeline.network.reads_whole_batch:
         signatures[batch_signature("serving_default")] = _batch_signature(pipeline, tokenizer)
     return signatures
+
+
+def _has_one_row(pipeline: Pipeline) -> bool:
+    """Whether an example is always one row with no padding. Of a user's own `featurize`, that cannot be known."""
+    task = pipeline.task
+    has_windows = task.max_tokens > task.max_length
+    return task.name in BUILT_IN and task.answers_rows_alone and not (has_windows or pipeline.network.reads_whole_batch)
 
 
 def _batch_signature(pipeline: Pipeline, tokenizer: Tokenizer) -> Any:

@@ -89,9 +89,14 @@ class LiteFile:
             examples = [self.interface.with_prefixes_moved(example) for example in examples]
             fields = self.interface.fields_of(examples[0])
         form = self.interface.signature_of(fields)
-        if batch_signature(form) in self._signatures:  # For one text too, so that the weights are packed only once.
-            return rows_of(self.run(batch_signature(form), self._end_to_end(fields, examples)))
-        return [self.answer_alone(fields, example) for example in examples]
+        batch = batch_signature(form)
+        forking.check_same_process(self._process)
+        with self._lock:
+            if batch not in self._signatures or (len(examples) == 1 and batch not in self._runners):
+                return [self.answer_alone(fields, example) for example in examples]
+            # Each signature packs its own copy of the weights, so the one for batches takes over from the other.
+            self._runners.pop(form, None)
+            return rows_of(self.run(batch, self._end_to_end(fields, examples)))
 
     def answer_alone(self, fields: Fields, example: Mapping[str, Any]) -> Arrays:
         """Answers through the signature that a device calls."""

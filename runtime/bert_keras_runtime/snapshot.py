@@ -57,22 +57,30 @@ class Snapshot:
         """Empties the other signatures' graphs for as long as an interpreter takes to open the copy.
 
         XNNPACK packs the weights anew for every graph that reads them, and would so hold them once for each signature.
+        It takes no graph at all if the first is empty, so the one that is wanted changes places with the first.
         """
         with mmap.mmap(self.file.fileno(), 0) as content:
             model = table.Table(content, encode.Get(packer.uoffset, content, 0))
-            subgraphs, hidden = _tables(model, _SUBGRAPHS), {}
+            subgraphs, entries = _tables(model, _SUBGRAPHS), model.Vector(model.Offset(_SUBGRAPHS))
+            changes: dict[int, int] = {}  # The number to write at each place.
             for described in _tables(model, _SIGNATURES):
                 key = described.String(described.Pos + described.Offset(_SIGNATURE_KEY)).decode()
                 field = described.Offset(_SIGNATURE_SUBGRAPH)
-                subgraph = subgraphs[encode.Get(packer.uint32, content, described.Pos + field) if field else 0]
-                if key != signature:
-                    count = subgraph.Vector(subgraph.Offset(_OPERATORS)) - 4  # A vector's length stands before it.
-                    hidden[count], content[count : count + 4] = content[count : count + 4], bytes(4)
+                index = encode.Get(packer.uint32, content, described.Pos + field) if field else 0
+                if key != signature:  # A vector's length stands before it.
+                    changes[subgraphs[index].Vector(subgraphs[index].Offset(_OPERATORS)) - 4] = 0
+                elif index:  # An entry is the distance from itself to its graph.
+                    own = entries + 4 * index
+                    changes |= {entries: subgraphs[index].Pos - entries, own: subgraphs[0].Pos - own}
+                    changes[described.Pos + field] = 0
+            before = {place: content[place : place + 4] for place in changes}
             try:
+                for place, number in changes.items():
+                    content[place : place + 4] = number.to_bytes(4, "little")
                 yield
             finally:
-                for count, before in hidden.items():
-                    content[count : count + 4] = before
+                for place, original in before.items():
+                    content[place : place + 4] = original
 
     def release_pages(self) -> None:
         """Once the weights are packed, their pages in the file are not read again, and Linux may have them back."""

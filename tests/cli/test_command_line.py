@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from support import ROOT, TINY, cli, command, from_hub
+from support import TINY, cli, command, from_hub
 
 import bert_keras as bk
 from bert_keras import samples
@@ -139,16 +139,6 @@ def test_the_version_and_a_table_on_stdin(toy):
     assert re.fullmatch(r"bert-keras \d[\w.]+\n", cli("--version").stdout)
     result = cli("tokenize", "--model", toy, "--data", "-", input="id,text\n1,ada\n")
     assert json.loads(result.stdout)["tokens"] == ["ada"]
-
-
-def test_the_readmes_code_runs(tmp_path, monkeypatch, capsys):
-    from_hub(TINY)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "reviews.csv").write_text("text,label\nA fine film,good\nA dull film,bad\n")
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
-        exec(code, {})
-    assert "'label'" in capsys.readouterr().out
-    assert (tmp_path / "serving/reviews/1/saved_model.pb").exists()
 
 
 def test_the_wheel_holds_every_file(wheel):

@@ -36,3 +36,11 @@ def test_any_flipped_bit_is_refused(exported, tmp_path):
         (tmp_path / "a.tflite").write_bytes(damaged)
         with pytest.raises(bk.InputError):
             bert_keras_runtime.load(tmp_path / "a.tflite")
+
+
+@pytest.mark.parametrize(("inputs", "signature"), [(["ada"], "serving_default"), (["ada", "bob"], "batch")])
+def test_one_signature_is_held_at_a_time_and_runs_in_xnnpack(exported, inputs, signature):
+    model = bert_keras_runtime.load(exported)
+    model.predict("first"), model.predict(inputs)
+    assert list(model._file._runners) == [signature]
+    assert "DELEGATE" in {op["op_name"] for op in model._file._runners[signature]._interpreter._get_ops_details()}
