@@ -33,7 +33,7 @@ _ADVICE = "Try a wider --quantize, or none."
 
 
 class Examples(NamedTuple):
-    given: list[Any]  # The user's.
+    given: list[Any]  # These come from the user's data.
     built_in: list[Any]
 
     @classmethod
@@ -101,6 +101,6 @@ def judge(
 
 @contextlib.contextmanager
 def on_cpu(pipeline: Pipeline) -> Iterator[Pipeline]:
-    """Gives the pipeline to compare an export with. A GPU multiplies in TF32, which errs by more than the tolerance."""
+    """Gives the pipeline on the CPU, to compare an export with. A GPU's TF32 errs by more than the tolerance."""
     with tf.device("/CPU:0"):
         yield pipeline.rebuilt() if has_accelerator() else pipeline

@@ -13,7 +13,7 @@ from bert_keras_runtime.interface import FORMAT_VERSION
 
 
 def write(pipeline: Pipeline, folder: Path, **more: Any) -> None:
-    """The manifest, the vocabulary, and for each output of ids a list of their names."""
+    """Writes the manifest, the vocabulary, and for each output of ids a list of their names."""
     interface, checkpoint = pipeline.interface, pipeline.checkpoint().without_private_settings()
     native.write_description(checkpoint, folder, format_version=FORMAT_VERSION, interface=interface.to_json(), **more)
     for output, labels in interface.outputs.labels.items():
@@ -21,7 +21,7 @@ def write(pipeline: Pipeline, folder: Path, **more: Any) -> None:
 
 
 def write_for_keras_model(folder: Path, **more: Any) -> None:
-    """A user's own Keras model has no task."""
+    """Writes the manifest of a user's own Keras model, which has no task."""
     storage.write_json(folder / native.MANIFEST, {"format_version": FORMAT_VERSION, "task": None} | more)
 
 

@@ -16,7 +16,8 @@ Parts = dict[Hashable, np.ndarray]  # An answer as a sparse vector.
 _IGNORED = ("truncated", "abstained", "exit_layer", "no_answer_margin")
 _OF_SCORES = {"scores", "score", "label", "labels", "choice", "label_id", "label_ids", "num_labels"}
 _RANKINGS = ("hits", "candidates", "masks")  # Lists of the best few, in which rounding may replace the last.
-_LEAST_SPREAD = 0.05  # Of the answers' own size, for a model that gives nearly the same to every input.
+# The spread counts as at least this share of the answers' own size, for a model that gives nearly the same to all.
+_LEAST_SPREAD = 0.05
 _COMPARED_CHARACTERS = 12  # Once two generated texts have parted, they have nothing more in common.
 
 
@@ -40,12 +41,15 @@ def between(expected: Answers, actual: Answers) -> Distances:
     unit = max(from_mean.mean(), _LEAST_SPREAD**2 * np.mean(list(map(_squared_length, shown))), 1e-12)
     errors = np.array([_squared_length(_sum(one, other, -1)) for one, other in zip(ours, theirs, strict=True)])
     distances = np.nan_to_num(np.sqrt(errors / unit), nan=math.inf, posinf=math.inf)
-    effective_count = from_mean.sum() ** 2 / (from_mean @ from_mean) if from_mean.max() > 1e-9 else len(shown)  # Kish's
+    # This is Kish's effective sample size.
+    effective_count = from_mean.sum() ** 2 / (from_mean @ from_mean) if from_mean.max() > 1e-9 else len(shown)
     return Distances(np.where(is_shown, distances, np.nan), float(np.nan_to_num(effective_count)))
 
 
 def _parts(value: Any, path: tuple[Hashable, ...] = (), floor: float = 0.0) -> Iterator[tuple[Hashable, np.ndarray]]:
-    """Numbers count as they are. Anything that has a score, such as an entity, is a dimension of that length.
+    """Yields an answer as the parts of a sparse vector, each with its key.
+
+    Numbers count as they are. Anything that has a score, such as an entity, is a dimension of that length.
 
     What follows from the scores of all labels is left out, so that a near tie which rounding tips is a small error.
     """
@@ -92,7 +96,7 @@ def _are_floats(value: Any) -> bool:
 
 
 def _sum(first: Parts, second: Parts, sign: int) -> Parts:
-    """Parts of different lengths are padded with zeros."""
+    """Returns `first + sign * second`. Parts of different lengths are padded with zeros."""
     total = defaultdict(lambda: np.zeros(0), first)
     for key, values in second.items():
         summed = np.zeros(max(len(total[key]), len(values)))

@@ -23,13 +23,14 @@ from bert_keras.text import tokenizer as tokenizers
 from bert_keras.text import unicode
 from bert_keras.text.tokenizer import Tokenizer, to_strings
 
-Decode = Callable[[tf.Tensor, int], unicode.Text]  # From one of a tokenizer's inputs, and the most bytes to read.
-_OPEN_SIZE = 8  # Of an axis that has no fixed size, in the inputs with which an export is tried.
+# This decodes one of a tokenizer's inputs, given the most bytes to read.
+Decode = Callable[[tf.Tensor, int], unicode.Text]
+_OPEN_SIZE = 8  # An axis without a fixed size gets this size in the inputs with which an export is tried.
 
 
 class KerasExport:
     def __init__(self, model: keras.Model, fit_parts: Callable[[keras.Layer], None] | None = None) -> None:
-        """`fit_parts` is as for `own_copy.of_keras_model`."""
+        """Copies the model for export. `fit_parts` is as for `own_copy.of_keras_model`."""
         if not getattr(model, "inputs", None):
             raise InputError(
                 f"{model.name} is not a functional model, so its inputs are unknown. Export its pipeline if it has "
@@ -50,7 +51,7 @@ class KerasExport:
         replace: Callable[[Tokenizer], Tokenizer] = lambda tokenizer: tokenizer,
         length: int | None = None,
     ) -> Tensors:
-        """The model's outputs by name, and whether any of an example's texts was `truncated`."""
+        """Returns the model's outputs by name, and whether any of an example's texts was `truncated`."""
         cuts = []
 
         def make_rows(tokenizer: Tokenizer, sides: list[tf.Tensor], max_length: int, pad: bool) -> Tensors:
@@ -93,13 +94,13 @@ class KerasExport:
         }
 
     def resources(self) -> list[Any]:
-        """The lookup tables that a SavedModel has to track."""
+        """Returns the lookup tables that a SavedModel has to track."""
         attributes = [value for layer in self.layers for value in vars(layer).values()]
         tables = [value for value in attributes if isinstance(value, tf.saved_model.experimental.TrackableResource)]
         return [*tables, *(resource for tokenizer in self.tokenizers for resource in tokenizer.splitter.resources)]
 
     def probe_batch(self, open_size: int | None = None) -> Tensors:
-        """A batch to try an export with."""
+        """Returns a batch to try an export with."""
         texts = probes.varied_texts()
         count, random, batch = len(texts), np.random.default_rng(0), {}
         for number, (name, spec) in enumerate(self.specs(count, open_size or _OPEN_SIZE).items()):
@@ -111,7 +112,7 @@ class KerasExport:
         return batch
 
     def read(self, data: Data, options: ReadOptions, limit: int) -> list[Tensors]:
-        """The first examples of `data`, each as a batch of one. Its columns have the names of the model's inputs."""
+        """Returns the first examples of `data`, each as a batch of one. Its columns are named as the model's inputs."""
         columns = [
             Column(name, (name.lower(),), "text" if t.dtype == "string" else "any") for name, t in self.inputs.items()
         ]
@@ -147,7 +148,7 @@ class KerasExport:
 
 
 def nodes_of_type(function: Any, types: Iterable[str]) -> list[str]:
-    """The names of a traced function's nodes of these op types. A node inside a loop goes by the loop's name."""
+    """Returns the names of a traced function's nodes of these op types. A node in a loop goes by the loop's name."""
     graph = function.graph.as_graph_def()
     inner = {f.signature.name: f.node_def for f in graph.library.function}
 
@@ -159,7 +160,7 @@ def nodes_of_type(function: Any, types: Iterable[str]) -> list[str]:
 
 
 def _by_name(structure: Any, layer_names: list[str] | None = None) -> dict[str, keras.KerasTensor]:
-    """In Keras's own order. A tensor goes by its key in a dict, or else by its own name or its layer's."""
+    """Returns the tensors by name, in Keras's order. A name is the key in a dict, or else the layer's or tensor's."""
     named = {}
     for index, (path, tensor) in enumerate(keras.tree.flatten_with_path(structure)):
         keys = [step for step in path if isinstance(step, str)]

@@ -23,7 +23,7 @@ from bert_keras.text.tokenizer import Tokenizer
 
 
 def exportable(model: Predictor) -> Pipeline:
-    """The pipeline, or a plain float32 copy of one that has LoRA, quantized layers or mixed precision."""
+    """Returns the pipeline, or a plain float32 copy if it has LoRA, quantized layers or mixed precision."""
     if isinstance(model, ReducedPipeline):
         raise InputError("This model was loaded with quantize. Load it without, and pass quantize to the export.")
     if isinstance(model, Index):
@@ -38,7 +38,10 @@ def exportable(model: Predictor) -> Pipeline:
 
 
 def sharing_weights(pipeline: Pipeline, unpadded: bool | None = None, **settings: Any) -> Pipeline:
-    """A copy of an `exportable` pipeline that costs no memory: a variable shares a tensor until it is written to."""
+    """Returns a copy of an `exportable` pipeline whose weights cost no memory.
+
+    A variable shares its tensor with the original until it is written to.
+    """
     task, encoder = dataclasses.replace(pipeline.task, **settings), pipeline.network.encoder
     check_range("max_length for this model", task.max_length, 8, encoder.config.max_length)
     unpadded = encoder.unpadded if unpadded is None else unpadded
@@ -52,7 +55,7 @@ def sharing_weights(pipeline: Pipeline, unpadded: bool | None = None, **settings
 
 
 class PlainArgmax(keras.Operation):
-    """Keras's own ranks -0.0 below 0.0 by reading its bits, for which TFLite has no op."""
+    """An argmax for TFLite. Keras's own ranks -0.0 below 0.0 by reading its bits, for which TFLite has no op."""
 
     def __init__(self, axis: int, keepdims: bool) -> None:
         super().__init__()
@@ -67,7 +70,7 @@ class PlainArgmax(keras.Operation):
 
 
 def of_keras_model(model: keras.Model, fit_parts: Callable[[keras.Layer], None] | None = None) -> keras.Model:
-    """A model of the same graph. It shares the layers that can stay as they are, and has copies of the others.
+    """Returns a model of the same graph, which shares the layers that can stay as they are and copies the others.
 
     `fit_parts` gives the copy of each layer that holds an encoder its reduced parts.
     """
@@ -77,7 +80,8 @@ def of_keras_model(model: keras.Model, fit_parts: Callable[[keras.Layer], None] 
 class _Copier:
     def __init__(self, fit_parts: Callable[[keras.Layer], None] | None) -> None:
         self._fit_parts = fit_parts
-        self._replacements: dict[int, Any] = {}  # So that a layer that is used twice is copied once.
+        # These are remembered, so that a layer that is used twice is copied once.
+        self._replacements: dict[int, Any] = {}
 
     def functional(self, model: keras.Model) -> keras.Model:
         if isinstance(model, keras.Sequential):

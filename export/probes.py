@@ -35,7 +35,7 @@ _ENOUGH_FOUND, _MOST_TRIED = 16, 1500
 
 
 def few(pipeline: Pipeline, fields: Sequence[str], texts: Sequence[str] = TEXTS) -> list[dict[str, Any]]:
-    """An input of one form for each text. By default, they are of several lengths and scripts."""
+    """Returns an input with these `fields` for each text. The default texts are of several lengths and scripts."""
     mask = f" {pipeline.vocabulary.mask}" if reads_masks(pipeline.task) else ""
     inputs = []
     for row in range(len(texts)):
@@ -49,7 +49,7 @@ def few(pipeline: Pipeline, fields: Sequence[str], texts: Sequence[str] = TEXTS)
 
 
 def many(pipeline: Pipeline) -> list[dict[str, Any]]:
-    """Enough inputs, with different enough answers, to tell a broken export from a rounded one."""
+    """Returns enough inputs, with different enough answers, to tell a broken export from a rounded one."""
     forms = dict(pipeline.task.schema.forms)
     fields = forms.pop("serving_default")
     made = _made_up_texts(pipeline)
@@ -72,7 +72,7 @@ def _made_up_texts(pipeline: Pipeline) -> Iterator[str]:
 
 
 def _with_entities(pipeline: Pipeline, inputs: list[dict[str, Any]], made: Iterator[str]) -> list[dict[str, Any]]:
-    """Where a tagger finds nothing, it agrees with an export that is broken, so more texts are tried until it does."""
+    """Returns more inputs in which the tagger finds entities. Where it finds none, even a broken export agrees."""
     wanted = _ENOUGH_FOUND - sum(bool(answer["entities"]) for answer in pipeline.predict(inputs))
     found: list[dict[str, Any]] = []
     for _ in range(_MOST_TRIED // 100):

@@ -20,7 +20,7 @@ from bert_keras.modeling.heads import CollectionHead, MaskedLanguageHead
 
 
 class ReducedMatrix(abc.ABC):
-    """[outputs, inputs]: a dense layer's kernel and bias, or a table with a row for each token."""
+    """A matrix [outputs, inputs]: a dense layer's kernel with its bias, or a table with a row for each token."""
 
     def enter(self, rows: tf.Tensor) -> tf.Tensor:
         """Brings float32 rows [count, inputs] into the form that `times` takes."""
@@ -30,7 +30,7 @@ class ReducedMatrix(abc.ABC):
     def times(self, rows: tf.Tensor) -> tf.Tensor: ...
 
     def leave(self, rows: tf.Tensor) -> tf.Tensor:
-        """The reverse of `enter`."""
+        """Brings the result of `times` back to float32 rows, which reverses `enter`."""
         return rows
 
     @abc.abstractmethod
@@ -42,7 +42,7 @@ class ReducedMatrix(abc.ABC):
 
 @dataclasses.dataclass
 class _Product:
-    """It stands in for a dense layer. Between two of them, a tensor may stay in the matrices' own form."""
+    """A stand-in for a dense layer. Between two of them, a tensor may stay in the matrices' own form."""
 
     matrix: ReducedMatrix
     enters: bool = True
@@ -57,7 +57,7 @@ class _Product:
 
 
 class _Table:
-    """It stands in for an embedding layer."""
+    """A stand-in for an embedding layer."""
 
     def __init__(self, matrix: ReducedMatrix, rows: int) -> None:
         self.matrix, self._rows = matrix, rows
@@ -83,7 +83,10 @@ class Reduction(abc.ABC):
         return block.activation
 
     def fit_into(self, copy: keras.Layer) -> None:
-        """`copy` must be the caller's own. Afterwards it can only answer."""
+        """Replaces the large layers of `copy` with reduced ones, in place.
+
+        `copy` must be the caller's own, since afterwards it can only predict.
+        """
         token_tables = []
         for layer in layer_state.distinct_layers(copy):
             if isinstance(layer, Embeddings):
@@ -102,7 +105,7 @@ class Reduction(abc.ABC):
                 layer.against = _Product(token_tables[0])  # type: ignore[assignment]
 
     def _fit_tables(self, embeddings: Embeddings) -> list[ReducedMatrix]:
-        """Returns the token table, if these embeddings have their own."""
+        """Replaces the embeddings' tables with reduced ones, and returns the token table if they have their own."""
         for name, layer in list(layer_state.children(embeddings)):
             if isinstance(layer, keras.layers.Embedding):
                 values = np.asarray(basic_layers.table_of(layer))

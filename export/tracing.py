@@ -26,12 +26,15 @@ def module_of(functions: dict[str, Any], resources: Sequence[Any] = ()) -> tf.Mo
 
 
 def padding_of(values: tf.Tensor) -> Any:
-    """What pads a list after its last item: no name, no score, or no id."""
+    """Returns the value that pads a list: "" for names, 0 for scores and -1 for ids."""
     if values.dtype == tf.string:
         return ""
     return tf.constant(-1 if values.dtype.is_integer else 0, values.dtype)
 
 
 def span_field(span: Span, texts: dict[str, Text]) -> str:
-    """A signature without the span's usual field has one other in its place, as `words` stands for `text`."""
+    """Returns the input field that a span points into.
+
+    A signature without the span's usual field has one other in its place, as `words` stands for `text`.
+    """
     return span.field if span.field in texts else next(iter(texts))

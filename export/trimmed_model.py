@@ -34,7 +34,10 @@ _MOST_LEFT_OUT, _LEFT_OUT_SHARE = 300, 0.1
 def exportable(
     model: Predictor, trim_by: Corpus | None, data: Data | None = None, options: ReadOptions | None = None
 ) -> Pipeline:
-    """As `own_copy.exportable`, trimmed if there is a corpus. Without `data`, it is tried on some of the corpus."""
+    """Returns `own_copy.exportable(model)`, with its vocabulary trimmed if there is a corpus.
+
+    The trimming is tried on `data` or, without that, on some texts that a trial leaves out of the corpus.
+    """
     pipeline = own_copy.exportable(model)
     if trim_by is None:
         return pipeline
@@ -64,7 +67,10 @@ def exportable(
 
 
 def say_what_trimming_would_save(pipeline: Pipeline, path: Path) -> None:
-    """A multilingual model's token table is most of its size, and one language needs a small part of it."""
+    """Logs how much trimming would save, if the token table is most of the model.
+
+    That is so for a multilingual model, and one language needs a small part of its table.
+    """
     config, task = pipeline.network.encoder.config, pipeline.task
     share = config.vocab_size * (config.embedding_size or config.hidden_size) / pipeline.network.count_params()
     if (
@@ -101,7 +107,7 @@ def _texts_of(given: Corpus, task: Task) -> Iterator[str]:
 
 
 def _fields_in(path: Path, task: Task) -> Iterator[str]:
-    """Every text of a data file for the task, or else those of a table's one column of texts."""
+    """Yields every text of a data file for the task, or else those of a table's one column of texts."""
     records = examples.read(path, task.columns, None, {}, remembered=task.trained_columns)
     try:
         records = itertools.chain(list(itertools.islice(records, 1)), records)
@@ -124,7 +130,10 @@ def _all_but_a_sample(texts: Iterable[str], sample: list[str]) -> Iterator[str]:
 
 
 def _used_ids(pipeline: Pipeline, texts: Iterable[str]) -> set[int]:
-    """A text's first word has other tokens after a prompt and, in byte-level BPE, after a space."""
+    """Returns the ids of the tokens that the texts need, with each prefix that they may get.
+
+    A text's first word has other tokens after a prompt and, in byte-level BPE, after a space.
+    """
     task, prefixes = pipeline.task, {"", " " if pipeline.vocabulary.algorithm == "byte_bpe" else ""}
     if isinstance(task, Embedding):
         prefixes |= {task.prompt or "", task.query_prompt or "", task.document_prompt or ""}

@@ -59,7 +59,7 @@ class SelfAttention(basic_layers.BuiltLayer):
             self.merge = basic_layers.dense(width, hidden, initialize, "merge", use_bias=has_bias)
 
     def attend(self, tokens: tf.Tensor, context: Context, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        """[tokens, hidden] -> [tokens or picks, hidden], and the weights [batch, heads, queries, keys]."""
+        """Returns the attended vectors [tokens or picks, hidden], and the weights [batch, heads, queries, keys]."""
         query, key, value = self.project(tokens, context)  # Each [batch, heads, length, head_size]
         mixed, weights = self.mix(query, key, value, context, training)
         to_rows = context.layout.from_heads if context.picks is None else merge_heads
@@ -83,7 +83,7 @@ class SelfAttention(basic_layers.BuiltLayer):
         return tf.matmul(weights, value), weights
 
     def scores(self, query: tf.Tensor, key: tf.Tensor, places: Places, is_visible: tf.Tensor) -> tf.Tensor:
-        """[batch, heads, queries, keys], to which `is_visible` broadcasts. What a token may not see has no weight."""
+        """Returns the scores [batch, heads, queries, keys], which are very negative where `is_visible` is false."""
         return tf.matmul(query, key, transpose_b=True) + mask_to_bias(is_visible, query.dtype)
 
 
@@ -93,5 +93,5 @@ def visible_keys(is_real: tf.Tensor) -> tf.Tensor:
 
 
 def mask_to_bias(mask: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """0 where `mask` is true, and very negative elsewhere. Added to scores, it hides those places from a softmax."""
+    """Returns 0 where `mask` is true, and a very negative number elsewhere, which hides a score from a softmax."""
     return tf.cast(tf.where(tf.cast(mask, tf.bool), 0.0, _MASKED), dtype)

@@ -22,7 +22,7 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 
 @contextlib.contextmanager
 def dtype_policy(policy: str | keras.DTypePolicy | None) -> Iterator[None]:
-    """Layers made in here get this policy, or with None the current one."""
+    """Gives this dtype policy to the layers made inside the context. With None, they get the current one."""
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(keras.dtype_policies.get(policy))
     try:
@@ -34,7 +34,7 @@ def dtype_policy(policy: str | keras.DTypePolicy | None) -> Iterator[None]:
 class Dense(keras.layers.Dense):
     @property
     def base_kernel(self) -> keras.Variable:
-        """`kernel` without LoRA's update."""
+        """Returns the kernel without LoRA's update."""
         return next(weight for weight in self.weights if weight.name == "kernel")
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -43,7 +43,8 @@ class Dense(keras.layers.Dense):
         outputs = tf.matmul(inputs, tf.convert_to_tensor(self.base_kernel))
         if self.use_bias:
             outputs -= tf.expand_dims(-tf.convert_to_tensor(self.bias), 0)
-        if self.lora_enabled:  # Two narrow products. Through the merged kernel, its whole gradient would be computed.
+        # Two narrow products are used, since the merged kernel would need its whole gradient computed.
+        if self.lora_enabled:
             down, up = (tf.cast(factor, inputs.dtype) for factor in (self.lora_kernel_a, self.lora_kernel_b))
             outputs += tf.matmul(tf.matmul(inputs, down) * (self.lora_alpha / self.lora_rank), up)
         return outputs
@@ -54,7 +55,10 @@ class Dense(keras.layers.Dense):
         super().quantize(mode, type_check=False, config=config)
 
     def load_own_variables(self, store: Any) -> None:
-        """Keras stores the merged kernel, and then zeroes both LoRA factors. Neither would get a gradient again."""
+        """Loads the weights, but keeps LoRA's first factor.
+
+        Keras stores the merged kernel and zeroes both factors on loading, so neither would get a gradient again.
+        """
         down = self.lora_kernel_a.numpy() if self.lora_enabled else None
         super().load_own_variables(store)
         if down is not None:
@@ -64,7 +68,7 @@ class Dense(keras.layers.Dense):
 @keras.saving.register_keras_serializable("bert_keras")
 class LayerNorm(keras.layers.LayerNormalization):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        # The same result as Keras's own, in fewer passes over the tensor.
+        # This gives the same result as Keras's own layer, in fewer passes over the tensor.
         vectors = tf.cast(inputs, tf.float32)
         centered = vectors - tf.reduce_mean(vectors, -1, keepdims=True)
         scaled = centered * tf.math.rsqrt(tf.reduce_mean(tf.square(centered), -1, keepdims=True) + self.epsilon)
@@ -78,7 +82,7 @@ def initializer(config: BertConfig) -> Initializer:
 
 
 def activation_of(config: BertConfig) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Of the feed-forward network. In a gated family, one half of the features scales the other."""
+    """Returns the feed-forward network's activation. In a gated family, half of the features scale the other half."""
     activation = ACTIVATIONS[config.hidden_act]
 
     def gated(expanded: tf.Tensor) -> tf.Tensor:
@@ -111,7 +115,7 @@ def table(rows: int, size: int, initialize: Initializer, name: str) -> keras.Lay
 
 
 def table_of(layer: Any) -> tf.Tensor:
-    """[rows, size] in floating point, of an embedding layer or of the reduced table that an export has in its place."""
+    """Returns the float table [rows, size] of an embedding layer, or of an export's reduced table."""
     if not isinstance(layer, keras.layers.Embedding):
         return layer.whole()
     return layer(tf.range(layer.input_dim)) if layer.quantization_mode else tf.convert_to_tensor(layer.embeddings)

@@ -28,8 +28,8 @@ class Search:
     no_repeat: int = 0  # The size of the n-grams that may occur only once in a sequence.
     top_k: int | None = None
     top_p: float | None = None
-    other_end_ids: Sequence[int] = ()  # They count as `end_id`.
-    fewest_tokens: int = 0  # Before the end token.
+    other_end_ids: Sequence[int] = ()  # These tokens count as `end_id`.
+    fewest_tokens: int = 0  # The end token may come only after this many tokens.
     first_id: int | None = None  # The token that every sequence begins with.
     forces_end: bool = False  # Whether the last token that fits is the end token.
     # With None, the search goes on while any beam could still win. transformers gives up sooner: with "true", once as
@@ -37,7 +37,7 @@ class Search:
     early_stopping: str | None = None
 
     def run(self, model: Any, seeds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The best ids [batch, most_tokens] with their end token, if they reached one, and their log probability.
+        """Returns the best ids [batch, most_tokens], with any end token, and their log probability.
 
         `model` is a `Continuation`. A row's draws depend on its own string in `seeds`, and on nothing else.
         """
@@ -72,7 +72,7 @@ class Search:
     def _advance(
         self, logits: tf.Tensor, number: tf.Tensor, alive: Sequences, best: Sequences, seeds: tf.Tensor
     ) -> tuple[Sequences, Sequences, tf.Tensor, tf.Tensor]:
-        """The beams after one more token, the best finished sequence, and each beam's new token and parent."""
+        """Adds one token, and returns the beams, the best finished sequences, and each beam's new token and parent."""
         size = len(self.is_allowed)
         logs = tf.ensure_shape(tf.nn.log_softmax(logits), [None, self.beams, size])
         logs = self._under_rules(logs, alive.ids, number)
@@ -108,7 +108,7 @@ class Search:
         return grown, best, ids, parents
 
     def _gives_up(self, alive: Sequences, best: Sequences, number: tf.Tensor) -> tf.Tensor:
-        """[batch, 1]"""
+        """Returns whether each row stops searching [batch, 1], by transformers' rule for `early_stopping`."""
         worst = self._ranks(best)[:, -1:]
         if self.early_stopping == "true":
             return worst > _NEVER / 2
@@ -116,7 +116,7 @@ class Search:
         return alive.totals[:, :1] / tf.cast(length, tf.float32) ** self.length_penalty <= worst
 
     def _under_rules(self, logs: tf.Tensor, ids: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-        """The next token's log probabilities [batch, beams, vocabulary], with those that may not come ruled out."""
+        """Returns the next token's log probabilities [batch, beams, vocabulary], with forbidden tokens ruled out."""
         tokens, is_allowed = np.arange(len(self.is_allowed)), np.array(self.is_allowed)
         if self.other_end_ids:
             ends = tf.gather(logs, [self.end_id, *self.other_end_ids], axis=2)
@@ -152,7 +152,7 @@ class Search:
         return tf.gather(ids, places, batch_dims=1)
 
     def _without_repeats(self, logs: tf.Tensor, ids: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-        """Forbids each token that followed the last `no_repeat - 1` tokens before."""
+        """Forbids each token that would repeat an n-gram of `no_repeat` tokens."""
         places, before = self.most_tokens - self.no_repeat + 1, self.no_repeat - 1
         followers = ids[..., before:]
         is_repeat = followers >= 0

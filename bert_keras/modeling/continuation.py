@@ -15,7 +15,10 @@ KeysAndValues = tuple[tf.Tensor, tf.Tensor]  # Each [batch, heads, tokens, head_
 
 
 class Cache(NamedTuple):
-    """Of the generated tokens. Those of all beams lie side by side and never move: a beam sees only its own."""
+    """The keys and values of the generated tokens.
+
+    Those of all beams lie side by side and never move. A beam sees only its own.
+    """
 
     blocks: list[KeysAndValues]
     columns: tf.Tensor  # [batch, tokens]
@@ -50,7 +53,7 @@ class Continuation:
         self.first_logits = self._logits(tokens)[:, 0]
 
     def empty_cache(self, beams: int) -> tuple[Cache, Cache]:
-        """With the shapes that it keeps as it grows."""
+        """Returns an empty cache, and the shape invariants that it keeps as it grows."""
         attention = self._encoder.blocks[0].attention
         nothing = tf.zeros([self._batch, attention.heads, 0, attention.head_size], self._source[0][0].dtype)
         shape: Any = tf.TensorShape([None, attention.heads, None, attention.head_size])
@@ -62,7 +65,10 @@ class Continuation:
         )
 
     def step(self, ids: tf.Tensor, parents: tf.Tensor, number: tf.Tensor, cache: Cache) -> tuple[tf.Tensor, Cache]:
-        """Each beam continues its parent with one of `ids` [batch, beams] -> logits [batch, beams, vocabulary]"""
+        """Continues each beam's parent with `ids` [batch, beams].
+
+        Returns the next logits [batch, beams, vocabulary] and the grown cache.
+        """
         beams, width = ids.shape[1], tf.shape(self._is_source)[1]
         columns = tf.tile(self._lengths + number, [1, beams])
         all_columns = tf.concat([cache.columns, columns], 1)
@@ -120,7 +126,7 @@ class Continuation:
 
 
 class DecoderContinuation(Continuation):
-    """What a decoder continues is its start token. The source reaches it through cross-attention."""
+    """A decoder continues from its start token, and reads the source through cross-attention."""
 
     def __init__(self, encoder: BertEncoder, head: keras.Layer, inputs: dict[str, tf.Tensor]) -> None:
         (states, _), mask = encoder.run_blocks(inputs), inputs["padding_mask"]

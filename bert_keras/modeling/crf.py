@@ -18,7 +18,7 @@ class Transitions(basic_layers.BuiltLayer):
             self.transitions = self.add_weight(shape=(tags, tags), initializer="zeros", name="transitions")
 
     def call(self, logits: tf.Tensor) -> tf.Tensor:
-        """[rows, from tag, to tag]"""
+        """Returns a copy of the transition scores for each row, as [rows, from tag, to tag]."""
         # Adam moves a weight by about the rate each step, far too little for scores that start at zero.
         # Stored at a tenth of their size, they learn ten times as fast.
         scores = 10 * tf.expand_dims(tf.convert_to_tensor(self.transitions), 0)
@@ -28,7 +28,10 @@ class Transitions(basic_layers.BuiltLayer):
 def negative_log_likelihood(
     logits: tf.Tensor, tags: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor
 ) -> tf.Tensor:
-    """[rows], from logits [rows, words, tags], gold tags [rows, words] and transitions [tags, tags]."""
+    """Returns each row's loss.
+
+    It takes logits [rows, words, tags], gold tags [rows, words] and transitions [tags, tags].
+    """
     words = tf.shape(logits)[1]
     is_real = tf.sequence_mask(lengths, words, logits.dtype)
     gold = tf.one_hot(tags, logits.shape[-1]) * is_real[..., None]
@@ -38,7 +41,7 @@ def negative_log_likelihood(
     by_word = tf.TensorArray(logits.dtype, words).unstack(tf.transpose(logits, [1, 0, 2]))
 
     def extend(word: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """totals [rows, tags]: the log of the summed weight of all paths so far that end in each tag."""
+        """Adds a word to `totals` [rows, tags], the log of the summed weight of the paths that end in each tag."""
         longer = tf.reduce_logsumexp(totals[:, :, None] + transitions, axis=1) + by_word.read(word)
         return word + 1, tf.where((word < lengths)[:, None], longer, totals)
 
@@ -48,7 +51,7 @@ def negative_log_likelihood(
 
 
 def viterbi(logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor) -> tf.Tensor:
-    """The best tags [rows, words], in ops that TFLite has built in.
+    """Returns the best tags [rows, words], using only ops that TFLite has built in.
 
     TFLite has no growing list for the back pointers, so they are kept in one tensor, a block at a time.
     """
@@ -58,7 +61,10 @@ def viterbi(logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor) -> tf
     stay = tf.range(tags)
 
     def advance(word: tf.Tensor, best: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """best [rows, tags]: the score of the best path so far that ends in each tag."""
+        """Adds a word to `best` [rows, tags], the score of the best path that ends in each tag.
+
+        Returns the new scores and the word's back pointers.
+        """
         moves = tf.expand_dims(best, 2) + transitions
         longer = tf.reduce_max(moves, axis=1) + tf.gather(by_word, tf.minimum(word, words - 1))
         # Only differences count, and small numbers keep them precise over a long text.
@@ -105,7 +111,10 @@ def viterbi(logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor) -> tf
 def _followed_back(
     advance: Callable[..., tuple[tf.Tensor, tf.Tensor]], start: tf.Tensor, words: tf.Tensor
 ) -> tf.Tensor:
-    """The textbook form, for XLA, in whose loops no tensor may grow. Past the last word, a tag points at itself."""
+    """Runs the textbook Viterbi algorithm, for XLA, in whose loops no tensor may grow.
+
+    Past the last word, a tag points at itself.
+    """
     no_pointers = tf.zeros_like(start, tf.int32)
     best, pointers = tf.scan(lambda before, word: advance(word, before[0]), tf.range(words) + 1, (start, no_pointers))
     last = tf.argmax(best[-1], axis=1, output_type=tf.int32)
@@ -115,7 +124,7 @@ def _followed_back(
 def span_log_probabilities(
     logits: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor, tags: tf.Tensor, joins: np.ndarray
 ) -> tf.Tensor:
-    """[rows, words]: terms whose sum over a span of `tags` is the log of that span's marginal probability.
+    """Returns terms [rows, words] whose sum over a span of `tags` is the log of that span's marginal probability.
 
     `joins` [from tag, to tag] says where a word continues the span of the word before it. Given the text, the tags are
     a Markov chain. So a span's probability is that of its first tag with no join before it, times that of each move
@@ -148,7 +157,7 @@ def span_log_probabilities(
 
 
 def _messages(logits: tf.Tensor, has_previous: tf.Tensor, transitions: tf.Tensor) -> tf.Tensor:
-    """[rows, words, tags]: up to a constant, the log of the summed weight of all paths that lead into each tag."""
+    """Returns the log of the summed weight of all paths into each tag [rows, words, tags], up to a constant."""
     rows, words, tags = tf.shape(logits)[0], tf.shape(logits)[1], logits.shape[-1]
     by_word, is_linked = tf.transpose(logits, [1, 0, 2]), tf.expand_dims(tf.transpose(has_previous), -1)
 

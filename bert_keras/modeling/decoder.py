@@ -47,7 +47,7 @@ class CrossAttention(basic_layers.BuiltLayer):
             self.merge = basic_layers.dense(width, hidden, initialize, "merge")
 
     def read(self, encoded: tf.Tensor, padding_mask: tf.Tensor) -> Source:
-        """Of `encoded` [batch, length, hidden]. However many tokens are generated, this is done once."""
+        """Returns the keys and values of `encoded` [batch, length, hidden]. All generated tokens reuse them."""
         rows, batch = tf.reshape(encoded, [-1, encoded.shape[-1]]), tf.shape(encoded)[0]
         keys, values = (split_heads(dense(rows), batch, self.heads) for dense in (self.key, self.value))
         return Source(keys, values, tf.cast(padding_mask, tf.bool))
@@ -86,7 +86,7 @@ class DecoderBlock(Block):
 
 @basic_layers.register
 class Decoder(basic_layers.BuiltLayer):
-    """`look_up` gives the vectors of token ids, from the encoder's own table."""
+    """The decoder's embeddings and blocks. `look_up` gives the vectors of token ids, from the encoder's table."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Decoder(basic_layers.BuiltLayer):
         with self.building(options, config=config):
             self.look_up = look_up
             one_segment = dataclasses.replace(config, type_vocab_size=0)
-            unpadded = False  # Targets are short and of like lengths, so their padding is computed.
+            unpadded = False  # Targets are short and of similar lengths, so their padding is not skipped.
             self.embeddings = Embeddings(one_segment, unpadded, initializer, has_tokens=False, name="embeddings")
             self.blocks = [
                 DecoderBlock(config, index, unpadded, initializer, name=f"block_{index}")
@@ -114,7 +114,10 @@ class Decoder(basic_layers.BuiltLayer):
         picks: tf.Tensor | None = None,
         training: bool = False,
     ) -> tf.Tensor:
-        """[batch, length or picks, hidden]. Each column has seen the target's tokens before it, but not its own."""
+        """Returns vectors [batch, length or picks, hidden].
+
+        Each column has seen the target's tokens before it, but not its own.
+        """
         rows = Padded(target_mask)
         start = tf.fill([rows.batch, 1], self.config.decoder_start_token_id)
         shifted_right = tf.slice(tf.concat([start, target_ids], 1), [0, 0], [-1, rows.length])

@@ -28,7 +28,7 @@ class Embeddings(basic_layers.BuiltLayer):
                 config.embedding_size or config.hidden_size,
                 initializer or basic_layers.initializer(config),
             )
-            if has_tokens:  # A decoder has the encoder's.
+            if has_tokens:  # A decoder uses the encoder's table of tokens.
                 self.tokens = basic_layers.table(config.vocab_size, size, initialize, "tokens")
             if has_position_table(config):
                 self.positions = basic_layers.table(config.max_position_embeddings, size, initialize, "positions")
@@ -47,7 +47,10 @@ class Embeddings(basic_layers.BuiltLayer):
         token_vectors: tf.Tensor | None = None,
         training: bool = False,
     ) -> tf.Tensor:
-        """Three of [batch, length] -> [tokens, hidden]. `token_vectors` [batch, length, size] replace the ids' own."""
+        """Maps the three inputs, each [batch, length], to vectors [tokens, hidden].
+
+        If `token_vectors` [batch, length, size] are given, they are used in place of looking up the ids.
+        """
         if (token_ids.shape[1] or 0) > self.config.max_length:
             raise InputError(
                 f"The input is {token_ids.shape[1]} tokens long, and this encoder has positions for "
@@ -62,7 +65,10 @@ class Embeddings(basic_layers.BuiltLayer):
         return self.placed(vectors, layout.to_tokens(segment_ids), layout.columns(), training)
 
     def placed(self, vectors: tf.Tensor, segment_ids: tf.Tensor, columns: tf.Tensor, training: bool) -> tf.Tensor:
-        """Tokens' own vectors [tokens, size], with their segments and columns [tokens] -> [tokens, hidden]"""
+        """Adds the vectors of the segments and columns [tokens] to `vectors` [tokens, size].
+
+        Returns the finished embeddings [tokens, hidden].
+        """
         if self.config.type_vocab_size:
             vectors += self.segments(tf.minimum(segment_ids, self.config.type_vocab_size - 1))
         if hasattr(self, "positions"):

@@ -27,10 +27,11 @@ from bert_keras.system.storage import PathLike, check_format_version
 from bert_keras.text.packing import ENCODER_INPUTS
 from bert_keras.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1  # Of the encoder's entry in a .keras file.
+FORMAT_VERSION = 1  # This is the version of the encoder's entry in a .keras file.
 
 
-_UNREAD_INPUTS = {"token_start", "token_end", "masked_positions"}  # Of the tokenizer and the pretraining dataset.
+# The tokenizer and the pretraining dataset give these too, and the encoder ignores them.
+_UNREAD_INPUTS = {"token_start", "token_end", "masked_positions"}
 
 
 class EncoderOptions(KerasOptions, HubOptions, ConfigChanges, total=False):
@@ -73,7 +74,7 @@ class ToBatch(basic_layers.BuiltLayer):
 
 
 def pooled_columns(config: BertConfig, padding_mask: tf.Tensor) -> tf.Tensor:
-    """[batch, 1]: where the token stands that sums a sequence up. BERT's [CLS] is the first."""
+    """Returns the column [batch, 1] of the token that sums a sequence up. BERT's [CLS] is the first."""
     if not config.family.pools_last:
         return tf.fill([tf.shape(padding_mask)[0], 1], 0)
     columns = tf.where(tf.cast(padding_mask, tf.bool), tf.range(tf.shape(padding_mask)[-1]), 0)
@@ -166,7 +167,7 @@ class BertEncoder(keras.Model):
             super().__init__(inputs, outputs, name=name, trainable=options.get("trainable"))
 
     def __call__(self, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Keras would match other keys to the inputs by their order, and so give wrong answers."""
+        """Checks the keys of the inputs. Keras would match other keys by their order, and so give wrong answers."""
         if isinstance(inputs, dict):
             if inputs.keys() - _UNREAD_INPUTS != set(ENCODER_INPUTS):
                 raise InputError(f"The encoder got {listing(inputs)}, and takes {listing(ENCODER_INPUTS)}. Pass those.")
@@ -241,7 +242,7 @@ class BertEncoder(keras.Model):
         return self.pooler(sequence, None if reads_first else padding_mask)
 
     def pooled_positions(self, padding_mask: tf.Tensor) -> tf.Tensor | None:
-        """The `positions` for a head that reads `pooled_output` alone."""
+        """Returns the `positions` for a head that reads only `pooled_output`, or None if pooling reads all tokens."""
         return self.pooled_columns(padding_mask) if self.config.classifier_pooling == "cls" else None
 
     def pooled_columns(self, padding_mask: tf.Tensor) -> tf.Tensor:
@@ -297,7 +298,7 @@ class BertEncoder(keras.Model):
         return encoder
 
     def stored_layers(self) -> dict[str, keras.Layer]:
-        """The layers that have weights, by their names in a checkpoint."""
+        """Returns the layers that have weights, by their names in a checkpoint."""
         layers = {name: getattr(self, name) for name in ENCODER_PARTS if name != "blocks" and hasattr(self, name)}
         return layers | {f"blocks/{index}": block for index, block in enumerate(self.blocks)}
 

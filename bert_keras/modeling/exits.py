@@ -67,7 +67,7 @@ class Exits(basic_layers.BuiltLayer):
             self.after_block = [Exit(config, classes) for _ in range(config.num_hidden_layers - 1)]
 
     def all_logits(self, encoder: BertEncoder, inputs: Tensors, head: Callable[[Tensors], tf.Tensor]) -> tf.Tensor:
-        """[batch, layers, classes]: what each exit says, and last what the head says."""
+        """Returns the logits of each exit, and last those of the head, as [batch, layers, classes]."""
         mask = inputs["padding_mask"]
         layout, tokens, logits = layout_of(mask, encoder.unpadded), encoder.embed(inputs), []
         for index, exit_ in enumerate(self.after_block):
@@ -83,7 +83,9 @@ class Exits(basic_layers.BuiltLayer):
         threshold: float,
         inline: bool,
     ) -> Tensors:
-        """Each block gets only the texts that have not left, and is skipped once all have.
+        """Returns each text's `logits` and `exit_layer`.
+
+        Each block gets only the texts that have not left, and is skipped once all have.
 
         TensorFlow visits every op of an inlined branch, even to skip it. TFLite does not, and needs them `inline`.
         """
@@ -114,7 +116,7 @@ class Exits(basic_layers.BuiltLayer):
 
 
 def normalized_entropy(logits: tf.Tensor) -> tf.Tensor:
-    """Over the last axis: 0 when one class is certain, and 1 when all are equally likely."""
+    """Returns the entropy over the last axis: 0 when one class is certain, and 1 when all are equally likely."""
     logs = tf.nn.log_softmax(logits)
     return tf.minimum(-tf.reduce_sum(tf.exp(logs) * logs, -1) / math.log(logits.shape[-1]), 1.0)
 

@@ -60,12 +60,16 @@ class MaskedLanguageHead(basic_layers.BuiltLayer):
                 )
                 self.norm = basic_layers.norm(size, config, "norm")
                 self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", name="bias")
-            self.against = functools.partial(tf.matmul, transpose_b=True)  # Vectors against the table of tokens.
+            # This multiplies vectors by the table of tokens. An export may replace it.
+            self.against = functools.partial(tf.matmul, transpose_b=True)
             if not config.tie_word_embeddings:
                 self.table = basic_layers.table(config.vocab_size, size, initialize, "table")
 
     def call(self, encoded: Tensors) -> Tensors:
-        """`sequence_output` [rows, picks, hidden] and `token_table` -> [rows, picks, vocabulary or `candidates`]"""
+        """Returns logits [rows, picks, vocabulary] from `sequence_output` [rows, picks, hidden] and `token_table`.
+
+        If `candidates` are given, only those tokens are scored.
+        """
         picked = encoded["sequence_output"]
         table = encoded["token_table"] if self.config.tie_word_embeddings else basic_layers.table_of(self.table)
         vectors, candidates = tf.reshape(picked, [-1, picked.shape[-1]]), encoded.get("candidates")

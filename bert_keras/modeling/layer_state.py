@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import keras
 
-KEYS = ("name", "trainable", "dtype", "inner_layers")  # What `config_of` gives.
+KEYS = ("name", "trainable", "dtype", "inner_layers")  # These are the keys that `config_of` returns.
 Built = TypeVar("Built", bound=keras.Layer)
 
 
 def children(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
-    """The layers directly inside, each with its path of attributes, such as "blocks/0"."""
+    """Yields the layers directly inside `layer`, each with its path of attributes, such as "blocks/0"."""
     attributes = {name: value for name, value in vars(layer).items() if not name.startswith("_")}
     if isinstance(layer, keras.Model) and not type(layer).__module__.startswith("bert_keras"):
         attributes = {"layers": layer.layers}
@@ -25,7 +25,7 @@ def children(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
 
 
 def descendants(layer: keras.Layer) -> dict[str, keras.Layer]:
-    """Every layer inside, each after its parent."""
+    """Returns every layer inside `layer` by its path, each after its parent."""
     found: dict[str, keras.Layer] = {}
     for name, child in children(layer):
         found |= {name: child} | {f"{name}/{path}": inner for path, inner in descendants(child).items()}
@@ -33,7 +33,7 @@ def descendants(layer: keras.Layer) -> dict[str, keras.Layer]:
 
 
 def distinct_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """The layer and all that are inside it. One that is used twice is listed once."""
+    """Returns the layer and all the layers inside it. One that is used twice is listed once."""
     return list({id(one): one for one in (layer, *descendants(layer).values())}.values())
 
 

@@ -13,10 +13,11 @@ import tensorflow as tf
 
 
 class Room(NamedTuple):
-    """How much is enough for the batch that is being traced under XLA."""
+    """The numbers of tokens and sequences to make room for, in the batch that is being traced under XLA."""
 
     tokens: tf.Tensor
-    sequences: tf.Tensor | None  # Where each example has several, such as windows, and many of those are empty.
+    # This is set where each example has several sequences, such as windows, and many of those are empty.
+    sequences: tf.Tensor | None
 
 
 room: contextvars.ContextVar[Room] = contextvars.ContextVar("room")
@@ -35,11 +36,11 @@ class Padded:
         return tf.reshape(values, [-1])
 
     def columns(self) -> tf.Tensor:
-        """[tokens]: each token's position in its sequence."""
+        """Returns each token's position in its sequence, as [tokens]."""
         return self.to_tokens(tf.broadcast_to(tf.range(self.length), [self.batch, self.length]))
 
     def rows(self) -> tf.Tensor:
-        """[batch, length]: each slot's row in the matrix."""
+        """Returns each slot's row in the matrix, as [batch, length]."""
         return tf.reshape(tf.range(self.batch * self.length), [self.batch, self.length])
 
     def pick(self, tokens: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
@@ -125,7 +126,7 @@ class Packed(Padded):
 
 
 def compacted(is_kept: tf.Tensor, room: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Moves what `is_kept` [n] to the front of `room` places, with static shapes.
+    """Moves the items marked by `is_kept` [n] to the front of `room` places, with static shapes.
 
     Returns each one's place [n], and for each place [room] what it holds and whether it is filled.
     """
@@ -138,7 +139,7 @@ def compacted(is_kept: tf.Tensor, room: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
 def _moved(
     vectors: tf.Tensor, sources: tf.Tensor, has_source: tf.Tensor, targets: tf.Tensor, has_target: tf.Tensor
 ) -> tf.Tensor:
-    """A gather that takes no row twice. Its gradient is then the opposite gather, which is faster than a scatter."""
+    """Gathers rows, none of them twice. The gradient is then the opposite gather, which is faster than a scatter."""
 
     def gathered(values: tf.Tensor, index: tf.Tensor, is_wanted: tf.Tensor) -> tf.Tensor:
         return tf.gather(values, index) * tf.cast(tf.expand_dims(is_wanted, 1), values.dtype)
@@ -160,7 +161,10 @@ def merge_heads(values: tf.Tensor, heads: int, size: int) -> tf.Tensor:
 
 
 def layout_of(padding_mask: tf.Tensor, unpadded: bool) -> Padded:
-    """Every layer calls this. TensorFlow merges the repeated index arithmetic, so it runs once."""
+    """Returns the layout for this batch.
+
+    Every layer calls this. TensorFlow merges the repeated index arithmetic, so it runs once.
+    """
     if has_one_row.get():
         return OneRow(padding_mask)
     if unpadded and not is_under_xla():
@@ -170,5 +174,8 @@ def layout_of(padding_mask: tf.Tensor, unpadded: bool) -> Padded:
 
 
 def is_under_xla() -> bool:
-    """A user's own model may be compiled with `jit_compile=True`, and TensorFlow has no public way to tell."""
+    """Returns whether the graph is being traced for XLA.
+
+    A user's own model may be compiled with `jit_compile=True`, and TensorFlow has no public way to tell.
+    """
     return tf.__internal__.get_enclosing_xla_context() is not None

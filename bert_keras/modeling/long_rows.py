@@ -17,7 +17,10 @@ _SCORES_AT_ONCE = 2**23
 def in_windows(
     weigh: Weigh, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, is_real: tf.Tensor, reach: int
 ) -> tf.Tensor:
-    """Local attention, at a cost in proportion to the length: each run of queries meets only the keys around it."""
+    """Computes local attention, at a cost in proportion to the length.
+
+    Each run of queries meets only the keys around it.
+    """
     batch, heads, length = tf.shape(query)[0], query.shape[1], tf.shape(query)[2]
     size = tf.minimum(max(reach, 1), length)
     runs, seen = (length + size - 1) // size, tf.minimum(size + 2 * reach, length)
@@ -30,7 +33,7 @@ def in_windows(
     )
 
     def at(vectors: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-        """[rows, heads, columns, head_size], in one gather. `rows` broadcasts to `columns`."""
+        """Gathers vectors [rows, heads, columns, head_size] in one op. `rows` broadcasts to `columns`."""
         rows = tf.expand_dims(rows, 1) * heads + tf.reshape(tf.range(heads), [1, heads, 1])
         return tf.gather(
             tf.reshape(vectors, [-1, vectors.shape[-1]]), rows * tf.shape(vectors)[2] + tf.expand_dims(columns, 1)
@@ -46,7 +49,7 @@ def in_windows(
 def in_parts(
     weigh: Weigh, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, is_real: tf.Tensor, places: Places
 ) -> tf.Tensor:
-    """Global attention in bounded memory, for a few queries at a time. At 8,192 tokens, all at once take 3 GB."""
+    """Computes global attention a few queries at a time, to bound memory. At 8,192 tokens, all at once take 3 GB."""
     length = tf.shape(query)[2]
     size = tf.maximum(_SCORES_AT_ONCE // tf.maximum(tf.size(is_real) * query.shape[1], 1), 128)
 

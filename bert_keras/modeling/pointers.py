@@ -60,7 +60,7 @@ class _Shared(basic_layers.BuiltLayer):
 
 @basic_layers.register
 class RelationHead(SpanHead):
-    """`SpanHead`, and what `relation_logits` needs."""
+    """A `SpanHead` that also returns the tensors that `relation_logits` needs."""
 
     def __init__(self, config: BertConfig, types: int, relations: int, **options: Any) -> None:
         self.relations = relations
@@ -83,7 +83,7 @@ class RelationHead(SpanHead):
 
 
 def relation_logits(outputs: Tensors, firsts: tf.Tensor, lasts: tf.Tensor) -> tf.Tensor:
-    """[rows, subjects, objects, relations], for the spans whose columns are `firsts` and `lasts` [rows, spans].
+    """Returns logits [rows, subjects, objects, relations] for the spans from `firsts` to `lasts` [rows, spans].
 
     A span has one vector as a subject and one as an object, each from both its ends. A pair is read through their
     sum with their distance, their product, and, as in SpERT (Eberts and Ulges 2020), the tokens between them.

@@ -22,7 +22,7 @@ def pool(vectors: tf.Tensor, padding_mask: tf.Tensor, pooling: str) -> tf.Tensor
         return as_by_averaging_block(pool(vectors, padding_mask, "cls"), pool(vectors, padding_mask, "mean"))
     if pooling == "max":
         return tf.reduce_max(vectors - (1 - is_real) * 1e4, axis=1)
-    if pooling == "last":  # Where [CLS] ends the row.
+    if pooling == "last":  # This is for families whose [CLS] ends the row.
         columns = tf.where(tf.cast(padding_mask, tf.bool), tf.range(tf.shape(vectors)[1]), 0)
         return pool(vectors, tf.equal(tf.range(tf.shape(vectors)[1]), tf.reduce_max(columns, 1, keepdims=True)), "mean")
     return tf.gather(vectors, 0, axis=1)
@@ -94,7 +94,7 @@ class LayerMix(keras.Layer):
         return tf.reduce_sum(hidden_states * tf.reshape(shares, [1, -1, 1, 1]), axis=1)
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
-        """The encoder's vectors are zero at padding."""
+        """Returns the padding mask, which it finds from the encoder's vectors being zero at padding."""
         return keras.ops.max(keras.ops.abs(keras.ops.take(inputs, 0, axis=1)), axis=-1) > 0
 
     def get_config(self) -> dict[str, Any]:

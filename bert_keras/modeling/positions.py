@@ -11,15 +11,16 @@ from bert_keras.modeling import basic_layers, layout
 
 
 class Places(NamedTuple):
-    """Where the tokens stand that attend, and those that they attend to."""
+    """The columns of the tokens that attend, and of the tokens that they attend to."""
 
     queries: tf.Tensor  # [batch or 1, queries], their columns
     keys: tf.Tensor  # [batch or 1, keys]
     segment_ids: tf.Tensor | None = None  # [batch, keys], for an encoding that reads them
-    project: Callable[[tf.Tensor], tf.Tensor] | None = None  # The block's queries, keys and values, of other vectors
+    # This is the block's projection to queries, keys and values, for an encoding that applies it to its own vectors.
+    project: Callable[[tf.Tensor], tf.Tensor] | None = None
 
     def distances(self) -> tf.Tensor:
-        """[batch or 1, 1, queries, keys]: how far each key lies behind each query."""
+        """Returns how far each key lies behind each query, as [batch or 1, 1, queries, keys]."""
         return tf.expand_dims(tf.expand_dims(self.queries, 2) - tf.expand_dims(self.keys, 1), 1)
 
 
@@ -41,7 +42,7 @@ class LearnedPositions:
         return vectors
 
     def scores(self, query: tf.Tensor, key: tf.Tensor, places: Places) -> tf.Tensor:
-        """[batch, heads, queries, keys], before the softmax. The queries are scaled already."""
+        """Returns the scores [batch, heads, queries, keys] before the softmax. The queries are scaled already."""
         return tf.matmul(query, key, transpose_b=True)
 
 
@@ -68,7 +69,7 @@ class PairedRotaryPositions(LearnedPositions):
 
 
 class DisentangledPositions(basic_layers.BuiltLayer, LearnedPositions):
-    """DeBERTa's. Each distance has a vector, of which the block makes a query and a key as it does of a token.
+    """DeBERTa's encoding. Each distance has a vector, from which the block makes a query and a key, as from a token.
 
     A score has three terms: the token's query with the other's key, with the distance's key, and the distance's query
     with the other token's key. Distances are exact up to 128, and then share vectors in ever wider ranges.
@@ -136,7 +137,7 @@ class BucketedPositions(basic_layers.BuiltLayer, LearnedPositions):
 
 
 class RelativePositions(basic_layers.BuiltLayer, LearnedPositions):
-    """Transformer-XL's, as in XLNet. A score has three terms, in each of which the query gets its own bias:
+    """Transformer-XL's encoding, as in XLNet. A score has three terms, in each of which the query gets its own bias:
 
     its product with the key, with a projected sinusoid of their distance, and with a vector for whether they are of
     the same segment. The table holds the three biases, and then the two vectors.
@@ -169,13 +170,13 @@ class RelativePositions(basic_layers.BuiltLayer, LearnedPositions):
         differs = tf.not_equal(
             tf.reshape(own, [batch, 1, queries, 1]), tf.reshape(places.segment_ids, [batch, 1, 1, keys])
         )
-        # What every key of a query gains alike, the softmax ignores.
+        # The softmax ignores what is added to all keys alike, so only the difference between the two vectors counts.
         by_segment = tf.reduce_sum(for_segment * (other - same), -1, keepdims=True) * tf.cast(differs, query.dtype)
         return super().scores(for_key, key, places) + by_distance + by_segment
 
 
 def _angles(positions: tf.Tensor, count: int, base: float) -> tf.Tensor:
-    """[...] -> [..., count], from a radian for each position down to about one for `base` of them."""
+    """Returns `count` angles for each position, at rates from 1 down to about 1 / `base` radians a position."""
     return tf.expand_dims(positions, -1) * (1 / np.float32(base) ** (np.arange(count, dtype=np.float32) / count))
 
 

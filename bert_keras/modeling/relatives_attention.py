@@ -33,7 +33,7 @@ def needs_of(attention: SelfAttention, inputs: dict[str, Any]) -> dict[str, Any]
 class RelativesAttention(SelfAttention):
     @property
     def reach(self) -> int | None:
-        """How far a token of a local block sees to each side."""
+        """Returns how far a token sees to each side, or None if the block is not local."""
         return self.config.local_attention // 2 if self.config.is_local(self.block) else None
 
     def project(self, tokens: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -44,7 +44,7 @@ class RelativesAttention(SelfAttention):
     def mix(
         self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, context: Context, training: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Where nothing needs the whole matrix of weights, a long row does without it."""
+        """Mixes the values. Where nothing needs the whole matrix of weights, a long row is computed without it."""
         layout = context.layout
         needs_matrix = context.picks is not None or context.bias is not None or context.wants_weights
         is_long = self.config.max_length > long_rows.LONG and isinstance(layout, Unpadded) and not training

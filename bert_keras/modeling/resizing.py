@@ -27,7 +27,10 @@ _HIGH_DIGIT_SHARE = 0.4
 def adapt(
     checkpoint: Checkpoint, add_tokens: Sequence[str] | None = None, decoder_layers: int | None = None, **changes: Any
 ) -> Checkpoint:
-    """`changes` are fields of the config. One that the weights do not fit is found when they are loaded."""
+    """Returns the checkpoint with added tokens, a decoder, or `changes` to the fields of its config.
+
+    A change that the weights do not fit is found when they are loaded.
+    """
     if add_tokens is not None:
         checkpoint = _with_tokens(checkpoint, add_tokens)
     if decoder_layers is not None:
@@ -78,7 +81,7 @@ def with_kept_tokens(checkpoint: Checkpoint, kept_ids: list[int]) -> Checkpoint:
 
 
 def _positions(table: np.ndarray, length: int) -> np.ndarray:
-    """Su's hierarchical decomposition (2020): position i * n + j mixes the trained vectors i and j.
+    """Resizes the table by Su's hierarchical decomposition (2020): position i * n + j mixes the vectors i and j.
 
     The first n positions keep their vectors, so texts that fitted before get the same answers.
     """
@@ -87,7 +90,7 @@ def _positions(table: np.ndarray, length: int) -> np.ndarray:
 
 
 def _with_tokens(checkpoint: Checkpoint, tokens: Sequence[str]) -> Checkpoint:
-    """A new token starts as the mean of the pieces that it was split into before."""
+    """Adds tokens to the checkpoint. Each starts as the mean of the pieces that it was split into before."""
     old, vocabulary = checkpoint.vocabulary, checkpoint.vocabulary.with_added(tokens)
     new = vocabulary.tokens[len(old.tokens) :]
     if not new:

@@ -18,12 +18,12 @@ _FUSED = "query_key_value"
 
 
 def unfilled(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
-    """An initializer for weights that are about to be loaded. It writes nothing, so it costs no time and no memory."""
+    """Returns uninitialized values, for weights that are about to be loaded. This costs no time and no memory."""
     return tf.raw_ops.Empty(shape=shape, dtype=dtype or tf.float32)
 
 
 def dump(layers: dict[str, keras.Layer]) -> Weights:
-    """Weights in floating point, with LoRA merged in."""
+    """Returns a function for each weight, by name, that reads it in floating point with LoRA merged in."""
 
     def read(owner: keras.Layer, variable: keras.Variable, index: int, count: int) -> np.ndarray:
         return np.split(effective(owner, variable), count, axis=-1)[index] if count > 1 else effective(owner, variable)
@@ -37,7 +37,7 @@ def dump(layers: dict[str, keras.Layer]) -> Weights:
 
 
 def effective(owner: keras.Layer, variable: keras.Variable) -> np.ndarray:
-    """The value that a plain layer would need, to compute what `owner` does."""
+    """Returns the value that a plain layer would need to compute what `owner` does."""
     array = np.asarray(variable.numpy())
     if variable.name == "embeddings" and isinstance(owner, keras.layers.Embedding):
         return np.asarray(basic_layers.table_of(owner), np.float32)
@@ -58,7 +58,7 @@ def load(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
 
 
 def load_head(layer: keras.Layer, path: str, checkpoint: Checkpoint) -> None:
-    """Unlike the encoder, a head may be absent."""
+    """Loads a head if the checkpoint has it, and otherwise logs that the head is new."""
     if checkpoint.has(path):
         load(layer, path, checkpoint)
     elif layer.weights:
@@ -101,7 +101,7 @@ def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarr
 
 
 def _variables(layer: keras.Layer, path: str) -> Iterator[tuple[list[str], keras.Layer, keras.Variable]]:
-    """Each variable once, with its name in the record, or its three names if it is fused, and its layer."""
+    """Yields each variable once, as its names in the record (three if it is fused), its layer and itself."""
     seen = set()
     for prefix, owner in (
         {path: layer} | {f"{path}/{p}": one for p, one in layer_state.descendants(layer).items()}

@@ -18,7 +18,10 @@ _HELD_OUT_CANDIDATES = 1000
 
 
 def write(streams: Iterable[np.ndarray], vocabulary: Vocabulary, options: dict[str, Any], folder: Path) -> None:
-    """`options` are those that changed the tokens' flags. The result does not depend on where `streams` are cut."""
+    """Writes the streams to `folder` as a prepared corpus. The result does not depend on where they are cut.
+
+    `options` are the settings that changed the tokens' flags. They go into the manifest.
+    """
     counts = dict.fromkeys(("documents", "sentences", "tokens", "unknown"), 0)
     unknown_id = vocabulary.ids[vocabulary.unknown]
     # The documents with the highest hashes are held out. Copies of a document have its hash, so they stay together.

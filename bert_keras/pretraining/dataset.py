@@ -47,7 +47,10 @@ class ExampleSettings:
 
     @classmethod
     def for_model(cls, vocabulary: Vocabulary, longest: int, given: Mapping[str, Any]) -> "ExampleSettings":
-        """The sentence task that is not `given` is the objective's own, or that of the tokenizer's family."""
+        """Returns the `given` settings, with the model's defaults for the others.
+
+        The default sentence task is the objective's own, or else that of the tokenizer's family.
+        """
         check_names(given, cls)
         own = objectives.choose(given.get("objective", cls.objective))[0].sentence_task
         defaults: dict[str, Any] = {
@@ -109,7 +112,7 @@ class Batches:
         return inputs, targets
 
     def _example(self, number: int, random: np.random.Generator) -> tuple[np.ndarray, int, int]:
-        """The row's tokens, how many of them are of the first segment, and its sentence label."""
+        """Returns the row's tokens, how many of them are in the first segment, and its sentence label."""
         epoch, place = divmod(number, self.examples_per_epoch)
         stretch = (place * self._stride + hash((self._seed, epoch))) % self.examples_per_epoch
         offset = min(

@@ -45,7 +45,7 @@ def sample(batches: Batches | RecordBatches, examples: int) -> list[Batch]:
 
 
 class PretrainingEvaluator:
-    """What `load(..., task="pretraining")` gives. It evaluates, and nothing else."""
+    """The model that `load(..., task="pretraining")` returns. It can only evaluate."""
 
     def __init__(self, checkpoint: Checkpoint, settings: dict[str, Any]) -> None:
         settings = {"objective": "replaced" if checkpoint.has("generator") else "masked"} | settings
@@ -62,7 +62,7 @@ class PretrainingEvaluator:
     def evaluate(
         self, data: Corpus, examples: int = 1024, seed: int = 0, layout: str = "auto", encoding: str | None = None
     ) -> dict[str, float]:
-        """Losses and accuracies on at most `examples` rows, spread evenly over the corpus."""
+        """Returns the losses and accuracies on a sample of about `examples` rows, spread evenly over the corpus."""
         check_range("examples", examples, 1)
         source = Examples(data, self._tokenizer, self._settings, 0, layout=layout, encoding=encoding)
         batches = source.batches(source.train, self._settings, BATCH_SIZE, seed)

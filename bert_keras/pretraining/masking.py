@@ -6,7 +6,8 @@ from bert_keras.checkpoints.vocabulary import Vocabulary
 
 
 class Masker:
-    DRAWS = 4  # Random numbers a token. The caller draws them, so that a row's mask does not depend on its batch.
+    # Each token needs this many random numbers. The caller draws them, so a row's mask does not depend on its batch.
+    DRAWS = 4
 
     def __init__(self, vocabulary: Vocabulary, rate: float = 0.15) -> None:
         self._rate = rate
@@ -17,7 +18,7 @@ class Masker:
     def __call__(
         self, token_ids: np.ndarray, draws: np.ndarray, begins_word: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The altered ids [rows, length]; then positions, original ids and weights, each [rows, predictions].
+        """Returns the altered ids [rows, length], and the positions, original ids and weights [rows, predictions].
 
         `draws` is uniform, [DRAWS, rows, length]. With `begins_word`, a word's tokens are chosen together.
         """
@@ -43,7 +44,7 @@ class Masker:
         is_ordinary = self._is_ordinary[token_ids]
         if begins_word is not None:
             words = np.maximum.accumulate(np.where(begins_word, words, 0), axis=1)
-        sizes = np.zeros(token_ids.shape, np.int64)  # At each word's first column.
+        sizes = np.zeros(token_ids.shape, np.int64)  # A word's size is stored at its first column.
         np.add.at(sizes, (rows, words), is_ordinary.astype(np.int64))
         sizes[sizes > limit] = 0
 

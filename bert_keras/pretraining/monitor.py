@@ -25,7 +25,7 @@ class Monitor:
         self._tensorboard = tensorboard
         self._model, self._names = model, vocabulary.readable_tokens
         self._mask = vocabulary.mask
-        self.scores: dict[str, float] = {}  # The latest.
+        self.scores: dict[str, float] = {}  # These are the latest held-out scores.
         self._held_out, self._score = held_out, Scorer(model)
         self._inputs, self._targets = ({name: v[:_SHOWN_ROWS] for name, v in side.items()} for side in shown)
 

@@ -37,7 +37,7 @@ class Tokenized(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """All that a worker needs, beside its part."""
+    """Everything that a worker needs to tokenize a part of the corpus."""
 
     vocabulary: Vocabulary
     reading: Reading
@@ -101,7 +101,7 @@ def _check_output(folder: Path, is_remote: bool) -> None:
 
 
 def _move_full_shards(mirror: remote.Mirror) -> None:
-    """So that a corpus may be larger than this machine's disk."""
+    """Moves the full shards to the object store, so that a corpus may be larger than this machine's disk."""
     for path in sorted(mirror.path.glob("tokens-*.bin"))[:-1]:
         mirror.move(path.name)
 
@@ -120,7 +120,7 @@ def _tokenized_here(part: Part) -> Tokenized:
 
 
 def _in_processes(parts: Sequence[Part], recipe: Recipe, workers: int) -> Iterator[Tokenized]:
-    """In order, and with only a few results waiting in memory."""
+    """Tokenizes the parts in worker processes and yields them in order, with only a few waiting in memory."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(min(workers, len(parts)), context, _start_worker, (recipe,)) as pool:
         waiting: collections.deque[Any] = collections.deque()
@@ -132,7 +132,10 @@ def _in_processes(parts: Sequence[Part], recipe: Recipe, workers: int) -> Iterat
 
 
 def _on_beam(parts: Sequence[Part], recipe: Recipe, output: str, options: Sequence[str]) -> Iterator[Tokenized]:
-    """Each worker leaves its stream in a folder beside the output, which must therefore be one that all can reach."""
+    """Tokenizes the parts on Apache Beam, and yields them in order.
+
+    Each worker leaves its stream in a folder beside the output, so all workers must be able to reach that folder.
+    """
     beam = optional.imported("apache_beam", "beam", "Preparing on Beam")
     chosen = beam.options.pipeline_options.PipelineOptions(list(options))
     scratch = f"{output.rstrip('/')}.parts-{uuid.uuid4().hex[:12]}"
@@ -152,7 +155,11 @@ def _on_beam(parts: Sequence[Part], recipe: Recipe, output: str, options: Sequen
 
 
 def _leave_stream(numbered: tuple[int, Part], recipe: Recipe, scratch: str) -> None:
-    """A mistake in the corpus is left there too. A runner would try again, and then bury it in a traceback."""
+    """Tokenizes one part, and writes its stream to the scratch folder.
+
+    A mistake in the corpus is written there too. If it were raised, a runner would retry and then bury it in a
+    traceback.
+    """
     (number, part), content = numbered, io.BytesIO()
     try:
         np.savez(content, **recipe.tokenized(part)._asdict())

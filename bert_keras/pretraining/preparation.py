@@ -29,7 +29,8 @@ def prepare(
     is_path = isinstance(corpus, str | os.PathLike)
     corpus = corpus if is_path else corpus_files.listed(corpus)
     if not is_path and corpus_files.are_texts(corpus):
-        with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:  # A document a record, as in a user's file.
+        # Each document is one record, as in a user's file.
+        with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
             file.writelines(json.dumps({"text": text}) + "\n" for text in corpus)
             file.flush()
             return prepare(file.name, tokenizer, whole_words, dictionary=dictionary)
@@ -54,7 +55,7 @@ def prepare(
 
 
 def opened(folder: str, tokenizer: Tokenizer, whole_words: bool, dictionary: str | None) -> PreparedCorpus:
-    """What `bert-keras prepare` wrote, if that suits this run."""
+    """Opens a corpus that `bert-keras prepare` wrote, and refuses it unless it suits this run."""
     prepared = PreparedCorpus(folder)
     if prepared.manifest.get("vocabulary") != corpus_writer.digest_of(tokenizer.vocabulary):
         raise InputError(
@@ -74,7 +75,7 @@ def fingerprint(files: Sequence[Path], tokenizer: Tokenizer, options: list[Any],
     described = [shards.FORMAT_VERSION, options, vocabulary.tokens, vocabulary.merges, vocabulary.settings()]
     digest = hashlib.sha256(ascii(described).encode() + vocabulary.sentencepiece_model)
     for path in files:
-        # A cache may hold such a file read as plain text, markup and all.
+        # A file with markup gets another fingerprint, since a cache may hold it read as plain text.
         digest.update(((is_text and corpus_files.has_markup(path, options[-1])) or "").encode())
         try:
             with path.open("rb") as file:

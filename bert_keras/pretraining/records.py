@@ -20,7 +20,10 @@ _TARGETS = {"masked_ids": "masked_lm_ids", "masked_weights": "masked_lm_weights"
 
 
 def shuffling_stride(count: int) -> int:
-    """Striding by about the golden ratio visits every item once, well mixed, with no list to shuffle."""
+    """Returns a stride that visits each of `count` items once, well mixed, with no list to shuffle.
+
+    It divides `count` in about the golden ratio, and shares no factor with it.
+    """
     return next(stride for stride in itertools.count(int(0.618034 * count)) if math.gcd(stride, count) == 1)
 
 

@@ -26,7 +26,7 @@ from bert_keras.training.settings import RunSettings, with_recipe
 from bert_keras.training.trainer import Batch, Phase
 
 _HELD_OUT_EXAMPLES = 256
-_VALIDATIONS = 10  # In a run, but from 50 to 1,000 steps apart.
+_VALIDATIONS = 10  # A run validates this many times, but at intervals of 50 to 1,000 steps.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -165,7 +165,7 @@ def _save(run: Run, pretrainer: BertPretrainer, start: Checkpoint, made: dict[st
 def _starting_point(
     model: Any, config: Any, vocab: str | None, lowercase: bool | None, may_lowercase: bool
 ) -> Checkpoint:
-    """A checkpoint, which has no weights if the run starts from scratch."""
+    """Returns the checkpoint to start from, which has no weights if the run starts from scratch."""
     if model is not None and config is None and vocab is None:
         return formats.read(model, lowercase, may_lowercase)
     if model is not None or config is None:
@@ -185,7 +185,7 @@ def _starting_point(
 
 
 def _read_config(path: Path) -> BertConfig:
-    """No weights come with it, so nothing else would show that a field is misspelt."""
+    """Reads a config file, and warns of unknown fields. No weights come with it to show that one is misspelt."""
     fields = storage.read_json(path)
     config = BertConfig.from_dict(fields)
     if unknown := sorted(fields.keys() - config.to_dict().keys()):

@@ -6,11 +6,11 @@ from bert_keras.pretraining.shards import BEGINS_SENTENCE, BEGINS_WORD, Split
 
 IS_NEXT, NOT_NEXT = 0, 1
 SHORT_SHARE = 0.1  # Fine-tuning meets short inputs, so pretraining should too.
-Passages = tuple[list[np.ndarray], int]  # With their sentence label.
+Passages = tuple[list[np.ndarray], int]  # This holds a row's passages and their sentence label.
 
 
 def sentence_pair(corpus: Split, offset: int, room: int, by_order: bool, random: np.random.Generator) -> Passages:
-    """Two passages of at most `room` tokens together, and whether the second follows the first.
+    """Returns two passages of at most `room` tokens together, and whether the second follows the first.
 
     Half the time it does not: it is from another document or, `by_order` as in ALBERT, the two are swapped.
     """
@@ -32,7 +32,7 @@ def sentence_pair(corpus: Split, offset: int, room: int, by_order: bool, random:
         elsewhere = int(random.integers(corpus.tokens - len(document)))
         if elsewhere >= document.start:  # Steps over the document itself.
             elsewhere += len(document)
-        # As long as the true continuation would have been, so that length does not give the label away.
+        # The passage is as long as the true continuation would have been, so that length does not give the label away.
         wanted = max(min(target, len(passage)) - len(first), 1)
         second = _passage(corpus, corpus.document_around(elsewhere), elsewhere, wanted)
 
@@ -41,7 +41,7 @@ def sentence_pair(corpus: Split, offset: int, room: int, by_order: bool, random:
 
 
 def full_row(corpus: Split, offset: int, room: int) -> list[np.ndarray]:
-    """As in RoBERTa: text from a sentence's start on, running into further documents until the row is full."""
+    """Returns running text from a sentence's start, across documents until the row is full, as in RoBERTa."""
     document = corpus.document_around(offset)
     passages = [_passage(corpus, document, offset, room)[:room]]
     while room > len(passages[-1]) + 1:
@@ -52,7 +52,7 @@ def full_row(corpus: Split, offset: int, room: int) -> list[np.ndarray]:
 
 
 def _passage(corpus: Split, document: range, offset: int, target: int) -> np.ndarray:
-    """Whole sentences around `offset`, until they reach `target` tokens or the document has no more."""
+    """Returns whole sentences around `offset`, until they reach `target` tokens or the document has no more."""
     reach = max(target, 128)  # A sentence longer than this is entered, or left, in its middle.
     offset = max(min(offset, document.stop - target), document.start)
     low = max(offset - reach, document.start)
@@ -64,7 +64,10 @@ def _passage(corpus: Split, document: range, offset: int, target: int) -> np.nda
 
 
 def _cut(passage: np.ndarray, random: np.random.Generator) -> int:
-    """Between two sentences. The paper pairs a lone sentence with a random one; cutting it keeps the 50/50."""
+    """Returns a random place to cut the passage: between sentences if possible, or else between words.
+
+    The paper pairs a lone sentence with a random one. Cutting it instead keeps the two labels equally frequent.
+    """
     for flag in (BEGINS_SENTENCE, BEGINS_WORD):
         places = np.flatnonzero(passage[1:] & flag)
         if len(places):

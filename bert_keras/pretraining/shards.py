@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 MANIFEST = "corpus.json"
 DOCUMENTS = "documents.bin"
 TOKEN, OFFSET = np.dtype("<u4"), np.dtype("<u8")
-# A token is its id, under three flags.
+# A token is stored as its id, with three flags in the highest bits.
 BEGINS_WORD, BEGINS_SENTENCE, BEGINS_DOCUMENT = (np.uint32(1 << bit) for bit in (29, 30, 31))
 SHARD_TOKENS = 2**25
 MARKER = storage.Marker(MANIFEST, ("format_version", "documents", "tokens"))
@@ -39,7 +39,7 @@ def shard_name(number: int) -> str:
 
 
 def _parts(start: int, stop: int) -> list[tuple[str, int, int]]:
-    """The shards that a range of the stream touches: each one's file, and the range's offset and size in it."""
+    """Returns each shard that a range of the stream touches, as its file and the range's offset and size in it."""
     edges = [start, *range((start // SHARD_TOKENS + 1) * SHARD_TOKENS, stop, SHARD_TOKENS), stop]
     return [(shard_name(a // SHARD_TOKENS), a % SHARD_TOKENS, b - a) for a, b in itertools.pairwise(edges)]
 
@@ -72,7 +72,7 @@ class PreparedCorpus:
         self._landmarks = self.each(self.start_of, range(0, self.documents, self._step))
 
     def each(self, read: Callable[[int], Any], numbers: Iterable[int]) -> list[Any]:
-        """`map`. An object store answers slowly, so it is asked for many things at once."""
+        """Returns `read` of each number. An object store answers slowly, so it is asked for many at once."""
         if not self._store:
             return list(map(read, numbers))
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
@@ -113,7 +113,7 @@ class PreparedCorpus:
         return Split(self, [range(self.tokens)], self.documents)
 
     def split(self, share: float) -> tuple["Split", "Split | None"]:
-        """Training and held-out documents. Each side needs two distinct ones, or nothing is held out."""
+        """Returns the training and the held-out documents. Each side needs two distinct ones, or none are held out."""
         candidates = self.manifest["held_out"]
         hashes = sorted({digest for digest, _ in candidates}, reverse=True)
         if not share or len(hashes) < 4:
@@ -140,7 +140,7 @@ class Split:
         return range(document.start - shift, document.stop - shift)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """A range within one document."""
+        """Returns the tokens of a range, which must lie within one document."""
         shift = self._shift(start)
         return self._corpus.read(start + shift, stop + shift)
 

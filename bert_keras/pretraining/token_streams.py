@@ -15,7 +15,7 @@ _CHARACTERS_AT_ONCE = 2**17
 def of_sentences(
     sentences: Iterable[tuple[str, bool]], tokenizer: Tokenizer, words: WholeWords | None
 ) -> Iterator[np.ndarray]:
-    """Token ids with their flags, a batch of sentences at a time."""
+    """Yields token ids with their flags, a batch of sentences at a time."""
     # Byte-level BPE spells a word with the space before it, which splitting into sentences took away.
     space = " " if tokenizer.vocabulary.algorithm == "byte_bpe" else ""
     last_document = 0

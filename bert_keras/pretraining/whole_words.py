@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from bert_keras.text.packing import Tokens
 from bert_keras.system import remote
 
-_JIEBA_FIELDS = re.compile(r"(\s+\d+)(\s+[a-z]+)?$|(?<=[\u3400-\u9fff])\s+[a-z]{1,3}$")  # A frequency, and a tag.
+# A line of a jieba dictionary may end in a frequency and a tag.
+_JIEBA_FIELDS = re.compile(r"(\s+\d+)(\s+[a-z]+)?$|(?<=[\u3400-\u9fff])\s+[a-z]{1,3}$")
 
 
 class WholeWords:
@@ -28,12 +29,12 @@ class WholeWords:
         self.terms = {_folded(_JIEBA_FIELDS.sub("", line.strip())) for line in lines if line.strip()}
         if dictionary and not self.terms:
             raise InputError(f"{dictionary} holds no terms. Put one on each line.")
-        self._lengths: dict[str, list[int]] = {}  # By first character, the longest first.
+        self._lengths: dict[str, list[int]] = {}  # These are the terms' lengths by first character, longest first.
         for first, length in sorted({(term[0], len(term)) for term in self.terms}, reverse=True):
             self._lengths.setdefault(first, []).append(length)
 
     def beginnings(self, texts: Sequence[str], tokens: Tokens) -> np.ndarray:
-        """The tokens that begin a word. Ids stay what they are: 语言 is 语 and 言, never ##言."""
+        """Returns whether each token begins a word. The ids do not change: 语言 is 语 and 言, never ##言."""
         begins = tokens.begins_word.copy()
         for text, first, count in zip(texts, tokens.firsts, tokens.counts, strict=True):
             own = slice(first, first + count)
@@ -45,7 +46,10 @@ class WholeWords:
         return begins
 
     def _terms_in(self, text: str, tokens: Tokens, own: slice) -> Iterator[tuple[int, int]]:
-        """The leftmost and longest, as ranges of tokens. A term does not begin or end inside a word of letters."""
+        """Yields the leftmost and longest terms in the text, as ranges of tokens.
+
+        A term does not begin or end inside a word of letters.
+        """
         text, free = _folded(text), own.start
         stops = {
             int(tokens.ends[i]): i + 1
@@ -62,7 +66,7 @@ class WholeWords:
 
 
 def _folded(text: str) -> str:
-    """In lower case, with every character in its place."""
+    """Returns the text in lower case, with every character still at its offset."""
     return text.replace("İ", "i").lower()
 
 
@@ -79,7 +83,7 @@ def _segmenter() -> Callable[[str], Iterable[tuple[str, int, int]]]:
 
 
 def word_options(words: WholeWords | None) -> dict[str, Any]:
-    """How a prepared corpus tells words apart, for its manifest."""
+    """Returns the manifest's entries that say how a prepared corpus tells words apart."""
     terms = sorted(words.terms) if words else []
     digest = hashlib.sha256(ascii(terms).encode()).hexdigest()[:24] if terms else None
     return {"whole_words": words is not None, "dictionary": digest}

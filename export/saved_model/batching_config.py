@@ -29,7 +29,7 @@ def is_ours(base: Path) -> bool:
 
 
 def check(base: Path) -> None:
-    """The setting is off by default, so a file has no reason to name it."""
+    """Refuses a file that mentions `pad_variable_length_inputs`. It is off by default, so no file needs to."""
     if "pad_variable_length_inputs" in (_read(base) or ""):
         raise InputError(
             f"{base / FILE_NAME} has pad_variable_length_inputs, with which TF Serving gives wrong answers to "

@@ -14,7 +14,10 @@ from bert_keras.text import flat
 
 
 def encode(answer: Tensors, list_lengths: Mapping[str, str]) -> tf.Tensor:
-    """string[batch]. `list_lengths` names, for each output that is a padded list, the output that counts its items."""
+    """Returns a JSON string for each example.
+
+    `list_lengths` names, for each output that is a padded list, the output that counts its items.
+    """
     members = [
         f"{json.dumps(name)}:" + _value(values, answer[list_lengths[name]] if name in list_lengths else None)
         for name, values in answer.items()

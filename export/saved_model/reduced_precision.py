@@ -24,7 +24,7 @@ _ZERO = 64  # Weights have seven bits, since without VNNI a sum of two products 
 
 
 class _Bfloat16Matrix(ReducedMatrix):
-    """[outputs, inputs], the layout that oneDNN reads fastest when it may not keep a packed copy."""
+    """A bfloat16 matrix [outputs, inputs]. oneDNN reads this layout fastest when it may not keep a packed copy."""
 
     def __init__(self, matrix: np.ndarray, bias: np.ndarray) -> None:
         self._matrix, self._bias = tf.Variable(tf.cast(matrix, tf.bfloat16)), bias.astype(tf.bfloat16.as_numpy_dtype)
@@ -43,7 +43,7 @@ class _Bfloat16Matrix(ReducedMatrix):
 
 
 class _Int8Matrix(ReducedMatrix):
-    """[outputs, inputs], with a scale for each output. Each token gets its own scale too, whatever its batch holds.
+    """An int8 matrix [outputs, inputs] with a scale for each output. Each token gets its own scale, in any batch.
 
     The kernel transposes its second operand on every call, so the tokens are that one, as columns.
     """
@@ -93,7 +93,8 @@ class _Int8Kernel(tf.saved_model.experimental.TrackableResource):
         def timed(product: Callable[..., tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
             times, sums = [tf.timestamp()], []
             for _ in range(4):
-                ones = tf.fill([256, 256], tf.cast(times[-1] > 0, tf.float32))  # Not a constant, so each run is real.
+                # The input is not a constant, so each run is really computed.
+                ones = tf.fill([256, 256], tf.cast(times[-1] > 0, tf.float32))
                 sums.append(tf.reduce_max(product(tf.cast(ones, tf.uint8), ones[:, :32], ones[0, :32])))
                 with tf.control_dependencies(sums[-1:]):
                     times.append(tf.timestamp())
@@ -123,19 +124,20 @@ def _in_int8(matrix: tf.Tensor, columns: tf.Tensor, offsets: tf.Tensor) -> tf.Te
 
 
 def _in_float32(matrix: tf.Tensor, columns: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-    with tf.control_dependencies([tf.identity(columns)]):  # Or all the matrices are widened at once, at the start.
+    # Without this dependency, all the matrices would be widened to float32 at once, at the start.
+    with tf.control_dependencies([tf.identity(columns)]):
         return tf.matmul(tf.cast(matrix, tf.float32), columns) + tf.expand_dims(offsets, 0)
 
 
 def _gelu(values: tf.Tensor) -> tf.Tensor:
-    """The exact GELU, in the order of steps that oneDNN fuses into the product before it."""
+    """Computes the exact GELU, in the order of steps that oneDNN fuses into the product before it."""
     return (tf.math.erf(values * 0.5**0.5) + 1) * 0.5 * values
 
 
 class ServingReduction(Reduction):
     def __init__(self, precision: str) -> None:
         check_choice("quantization of a SavedModel", precision, PRECISIONS)
-        self.resources = [_Int8Kernel()] if precision == "int8" else []  # What a SavedModel has to track.
+        self.resources = [_Int8Kernel()] if precision == "int8" else []  # A SavedModel has to track these.
 
     def matrix(self, values: np.ndarray, bias: np.ndarray | None = None) -> ReducedMatrix:
         bias = np.zeros(len(values), np.float32) if bias is None else bias

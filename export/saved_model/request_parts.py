@@ -10,20 +10,20 @@ from bert_keras.tasks.base.task import Task, Tensors
 from bert_keras.text import flat
 from bert_keras_runtime.interface import MAX_CHOICES
 
-# In bytes of text, each of which may be a token. A batch of ordinary sentences is still one part.
+# A part's cost is counted in bytes of text, each of which may be a token. A batch of ordinary sentences is one part.
 _COST_A_PART = 8192
 Signature = Callable[[Tensors], Tensors]
 
 
 def needs_parts(task: Task) -> bool:
-    """Otherwise, a batch of 32 is small whatever its texts are."""
+    """Returns whether the task's requests are answered in parts. If not, a batch of 32 is small for any texts."""
     return task.max_tokens > 2 * by_length.SHORT_ROW or bool(task.schema.list_fields) or task.generated_tokens > 0
 
 
 def text_costs(task: Task, strings: Tensors) -> tf.Tensor:
-    """[batch]: at least as many as the tokens that go through the network for each example."""
+    """Returns each example's cost [batch], which is at least the number of its tokens that the network reads."""
     costs = sum(tf.minimum(tf.strings.length(values), task.max_tokens) for values in strings.values()) + 2
-    if "choices" in strings:  # Each is a row with the whole text.
+    if "choices" in strings:  # Each choice makes a row with the whole text.
         choices = tf.strings.length(tf.strings.regex_replace(strings["choices"], "[^\n]", "")) + 1
         return tf.minimum(costs, task.max_length) * tf.minimum(choices, MAX_CHOICES)
     return costs + _generation_cost(task)
@@ -35,12 +35,15 @@ def row_costs(task: Task, inputs: Tensors) -> tf.Tensor:
 
 
 def _generation_cost(task: Task) -> int:
-    """A generated token has a logit for every token of the vocabulary, so it weighs more than one that is read."""
+    """Returns the cost of the generated tokens.
+
+    Each has a logit for every token of the vocabulary, so it weighs more than one that is read.
+    """
     return 4 * task.generated_tokens
 
 
 def in_parts(function: Signature, inputs: Tensors, costs: tf.Tensor) -> Tensors:
-    """`function(inputs)`. An example that costs more than a part may is a part of its own."""
+    """Returns `function(inputs)`, computed part by part. An example that exceeds a part's cost is a part alone."""
     specs = {name: tf.TensorSpec([None, *values.shape[1:]], values.dtype) for name, values in inputs.items()}
     traced = tf.function(function, autograph=False).get_concrete_function(specs)
     outputs = traced.structured_outputs
@@ -65,7 +68,7 @@ def in_parts(function: Signature, inputs: Tensors, costs: tf.Tensor) -> Tensors:
 
 
 def _appended(first: tf.Tensor, second: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    """An output whose width follows its inputs is padded to that of the wider part."""
+    """Joins the outputs of two parts. An output whose width follows its inputs is padded to the wider one."""
     if not shape[1:].is_fully_defined():
         widths = tf.maximum(tf.shape(first), tf.shape(second))
         first, second = (_padded(part, widths) for part in (first, second))

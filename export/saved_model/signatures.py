@@ -55,7 +55,10 @@ def json_name(form: str) -> str:
 
 
 def _text_signatures(pipeline: Pipeline, fields: Sequence[str]) -> tuple[Any, Any]:
-    """One form's signature of tensors, and its signature of JSON. They share one graph, which takes lists as lines."""
+    """Returns one input form's two signatures, which answer with tensors and with JSON.
+
+    They share one graph, which takes a list as a string with one item on each line.
+    """
     task = pipeline.task
     lists = [field for field in fields if field in task.schema.list_fields]
     specs = {field: tf.TensorSpec([None], tf.string, field) for field in fields}
@@ -78,7 +81,7 @@ def _text_signatures(pipeline: Pipeline, fields: Sequence[str]) -> tuple[Any, An
 
 
 def _outputs_by_item(pipeline: Pipeline, answer: Tensors) -> list[str]:
-    """The outputs with an entry for each item of a list, such as a tag for each word."""
+    """Returns the names of the outputs with an entry for each item of a list, such as a tag for each word."""
     return [
         name
         for name in pipeline.interface.outputs.lengths
@@ -92,7 +95,10 @@ def _as_wide_as(values: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
 
 
 def may_be_split(pipeline: Pipeline, signatures: dict[str, Any]) -> bool:
-    """Whether every output's width follows from the request's shape. That of a user's own task may not."""
+    """Returns whether a server may split a request, which it may if every output's width follows from its shape.
+
+    That need not hold for a user's own task.
+    """
     task = pipeline.task
     for name, signature in signatures.items():
         outputs = signature.structured_outputs
@@ -123,14 +129,14 @@ def _with_names(pipeline: Pipeline, answer: Tensors) -> Tensors:
 
 
 def _cut(text: Text, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """The spans as strings. They are encoded from code points, so they are valid UTF-8 whatever came in."""
+    """Returns the spans as strings. They are encoded from code points, so they are valid UTF-8 whatever came in."""
     origins = tf.reshape(flat.indices(tf.equal(text.positions, 0)), [-1] + [1] * (starts.shape.rank - 1))
     spans = unicode.encode_spans(text.code_points, tf.reshape(origins + starts, [-1]), tf.reshape(ends - starts, [-1]))
     return tf.ensure_shape(tf.reshape(spans, tf.shape(starts)), starts.shape)
 
 
 def answer_ids(pipeline: Pipeline, inputs: Tensors) -> Tensors:
-    """Rows are cut at max_length, and an id outside the vocabulary is read as [UNK]."""
+    """Answers a batch of token ids. Rows are cut at max_length, and an id outside the vocabulary is read as [UNK]."""
     task, vocabulary = pipeline.task, pipeline.vocabulary
     rows = {name: packing.to_width(inputs[name], task.max_length) for name in packing.ENCODER_INPUTS}
     is_real = tf.not_equal(rows["padding_mask"], 0)
@@ -146,7 +152,7 @@ def answer_ids(pipeline: Pipeline, inputs: Tensors) -> Tensors:
     )
     features["truncated"] |= tf.reduce_any(tf.not_equal(inputs["padding_mask"][:, task.max_length :], 0), 1)
     outputs = pipeline.network.run(features)
-    if pipeline.interface.outputs.spans:  # These answer with a score for each token.
+    if pipeline.interface.outputs.spans:  # A task that finds spans answers here with a score for each token.
         outputs = {name: _zero_at_padding(values, features["padding_mask"]) for name, values in outputs.items()}
     answer = finish(
         task.decode(outputs, features) if token_inputs.decodes_rows(task, vocabulary) else outputs, features
@@ -155,7 +161,10 @@ def answer_ids(pipeline: Pipeline, inputs: Tensors) -> Tensors:
 
 
 def _zero_at_padding(values: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
-    """A head scores padding too, but only as far as the batch's longest row, which depends on other requests."""
+    """Zeroes an output at padding, so that it does not depend on other requests.
+
+    A head scores padding too, but only as far as the batch's longest row.
+    """
     if values.shape.rank < 2 or values.shape[1] is not None:
         return values
     is_real = tf.reshape(padding_mask > 0, [*tf.unstack(tf.shape(padding_mask)), *[1] * (values.shape.rank - 2)])
@@ -167,7 +176,7 @@ def _fixed_width(values: tf.Tensor, width: int) -> tf.Tensor:
 
 
 def _tokenize(pipeline: Pipeline, strings: tf.Tensor) -> Tensors:
-    """A text's first max_length tokens, with their offsets."""
+    """Returns each text's first max_length tokens, with their offsets."""
     task = pipeline.task
     text = unicode.decode_strings(strings, limits.max_bytes(task))
     rows = pipeline.tokenizer.rows([text], task.max_length, pad=True, read_masks=reads_masks(task))

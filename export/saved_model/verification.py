@@ -60,7 +60,7 @@ def check_pipeline(
 
 
 def _parsed(text: str, tensors: Arrays) -> Arrays:
-    """JSON writes the float 0 as it does the integer, so each output gets the type that it has as a tensor."""
+    """Parses a JSON answer, and restores the outputs that are floats, since JSON writes 0.0 as it does 0."""
     values = json.loads(text)
     return values | {name: np.array(values[name], float) for name in values if tensors[name].dtype.kind == "f"}
 

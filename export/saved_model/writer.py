@@ -39,7 +39,7 @@ _SERVER_IMAGE = "tensorflow/serving:2.20.0"
 class _Version(NamedTuple):
     functions: dict[str, Any]
     resources: list[Any]
-    requests: dict[str, Tensors]  # One for each signature, to warm it up and to check it.
+    requests: dict[str, Tensors]  # Each signature has one, to warm it up and to check it.
     check: Callable[[dict[str, Arrays]], None]  # Refuses the responses to those requests, unless they are right.
     may_split: bool
     describe: Callable[..., None]  # Writes the manifest into a folder.

@@ -22,7 +22,7 @@ def convert(traced: dict[str, Any], stand_ins: StandIns) -> schema.ModelT:
         tf.saved_model.save(tracing.module_of(traced), folder, traced)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=list(traced))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        if stand_ins.quantize != "none":  # For the weights that have no stand-in
+        if stand_ins.quantize != "none":  # The converter quantizes the weights that have no stand-in.
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.target_spec.supported_types = [tf.float16] if stand_ins.quantize == "float16" else []
         model = schema.ModelT.InitFromPackedBuf(converter.convert())
@@ -36,7 +36,7 @@ def report(path: Path, runtime: str) -> None:
 
 
 def with_stand_ins(pipeline: Pipeline, quantize: str) -> tuple[Pipeline, StandIns]:
-    """The copy of a pipeline that is traced for the converter."""
+    """Returns the copy of a pipeline that is traced for the converter, and the stand-ins for its matrices."""
     stand_ins, copy = StandIns(quantize), own_copy.sharing_weights(pipeline)
     stand_ins.fit_into(copy.network)
     return copy, stand_ins

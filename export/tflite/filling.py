@@ -34,7 +34,7 @@ def fill(model: schema.ModelT, stand_ins: StandIns) -> None:
 
 
 def runtime_buffer(model: schema.ModelT) -> schema.BufferT:
-    """It names the oldest runtime that loads the model."""
+    """Returns the buffer that names the oldest runtime that loads the model."""
     (entry,) = (entry for entry in model.metadata if entry.name == b"min_runtime_version")
     return model.buffers[entry.buffer]
 
@@ -42,10 +42,14 @@ def runtime_buffer(model: schema.ModelT) -> schema.BufferT:
 class _Filler:
     def __init__(self, model: schema.ModelT, stand_ins: StandIns) -> None:
         self._model, self._stand_ins = model, stand_ins
-        self._buffers: dict[tuple[Matrix, int], int] = {}  # So that all signatures share each matrix.
+        # These are remembered, so that all signatures share each matrix.
+        self._buffers: dict[tuple[Matrix, int], int] = {}
 
     def keeps(self, op: schema.OperatorT, subgraph: schema.SubGraphT) -> bool:
-        """Fills the op's result if it is a stand-in. The op then goes, or becomes one that widens the weights."""
+        """Returns whether the op stays in the graph, and fills its result if it is a stand-in.
+
+        A stand-in's op is dropped or, for float16, becomes the op that widens the weights.
+        """
         if self._code(op).builtinCode != _OPS.RANDOM_UNIFORM or op.builtinOptions.seed != SEED:
             return True
         matrix, tensor = self._stand_ins.matrices[op.builtinOptions.seed2 - 1], subgraph.tensors[op.outputs[0]]
@@ -60,7 +64,10 @@ class _Filler:
         return False
 
     def _takes_int8(self, reader: schema.OperatorT, subgraph: schema.SubGraphT) -> bool:
-        """A product does, and so does the lookup of a table that scales its own rows. A user's head may do neither."""
+        """Returns whether this op can read int8 weights.
+
+        A product can, and so can the lookup of a table that scales its own rows. A user's head may do neither.
+        """
         if self._code(reader).builtinCode != _OPS.GATHER:
             return self._code(reader).builtinCode == _OPS.FULLY_CONNECTED
         results = [other.outputs[0] for other in subgraph.operators if reader.outputs[0] in other.inputs]

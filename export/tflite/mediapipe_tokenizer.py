@@ -18,7 +18,7 @@ _LONGEST_WORD = 100  # In bytes.
 
 
 def inputs(text: str, vocabulary: Vocabulary, length: int) -> dict[str, np.ndarray]:
-    """Each [1, length]. What does not fit is cut."""
+    """Returns MediaPipe's three inputs for a text, each [1, length]. Tokens that do not fit are cut."""
     pieces = [piece for word in _WORD.findall(text.translate(_LOWER_CASE)) for piece in _pieces(word, vocabulary)]
     tokens = [vocabulary.start, *pieces[: length - 2], vocabulary.separator]
     ids, mask, segments = np.zeros((3, 1, length), np.int32)

@@ -81,7 +81,10 @@ def mediapipe(
 
 
 def _verify(model: Pipeline, fixed: Pipeline, path: Path, examples: Examples) -> None:
-    """The user's texts are compared with what `predict` gives, however long they are."""
+    """Refuses a file whose answers under MediaPipe's tokenizer are too far from the pipeline's.
+
+    The user's texts are compared with what `predict` gives, however long they are.
+    """
     runner, vector = Interpreter(str(path)).get_signature_runner(), str(model.interface.outputs.vector)
     given = [{"text": example["text"]} for example in examples.given]
     built_in = [example for example in examples.built_in if example.keys() == {"text"}]
@@ -101,7 +104,7 @@ def _verify(model: Pipeline, fixed: Pipeline, path: Path, examples: Examples) ->
 
 
 def _as_answer(name: str, values: np.ndarray) -> dict[str, Any]:
-    """MediaPipe gives a vector alone. If that holds scores, an app shows the label of the highest."""
+    """Returns MediaPipe's vector as an answer. Scores also get the label that an app would show, the highest."""
     return {name: values, "label": values.argmax()} if name == "scores" else {name: values}
 
 

@@ -59,7 +59,10 @@ def write(path: Path, model: schema.ModelT, inputs: Mapping[str, Sequence[str]],
 
 
 def _write_flatbuffer(path: Path, model: schema.ModelT) -> None:
-    """A flatbuffer's offsets point forward, so the large buffers can follow the rest, and are never held whole."""
+    """Writes the model with its large buffers at the end, so that they are never held in memory whole.
+
+    A flatbuffer's offsets point forward, so those buffers can follow the rest.
+    """
     large = [_BufferAtTheEnd(one) if isinstance(one, LargeBuffer) else None for one in model.buffers]
     model.buffers = [own or _AlignedBuffer(one.data) for own, one in zip(large, model.buffers, strict=True)]
     builder = flatbuffers.Builder()
@@ -86,7 +89,10 @@ class _BufferAtTheEnd:
         return schema.BufferEnd(builder)
 
     def append_to(self, file: BinaryIO, head_size: int) -> None:
-        """A vector is its length in four bytes, and then its content. The buffer's field has the distance to it."""
+        """Appends the buffer to the file, and points its field at it.
+
+        A vector is its length in four bytes, and then its content. The buffer's field has the distance to it.
+        """
         file.write(bytes(-(file.tell() + 4) % _ALIGNMENT))
         field, vector = head_size - self._field_from_end, file.tell()
         file.write(self.buffer.size.to_bytes(4, "little"))
@@ -97,7 +103,7 @@ class _BufferAtTheEnd:
 
 
 class _AlignedBuffer:
-    """The schema asks for weights at multiples of 16 bytes, which its generated Python code does not see to."""
+    """A buffer at a multiple of 16 bytes. The schema asks for that, but its generated Python code does not do it."""
 
     def __init__(self, data: Any) -> None:
         self.data = data

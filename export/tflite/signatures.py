@@ -20,7 +20,9 @@ from bert_keras_runtime.lite_file import batch_signature
 
 
 def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]:
-    """One example a call: each field is its UTF-8 bytes, and a list has one item a line.
+    """Returns the signatures that take text. A field is its UTF-8 bytes, and a list has one item a line.
+
+    Each takes one example a call, except the batch signature.
 
     With `max_bytes`, each field is padded with zeros to that size, and every output has a fixed shape.
     """
@@ -59,14 +61,17 @@ def text_signatures(pipeline: Pipeline, max_bytes: int | None) -> dict[str, Any]
 
 
 def _has_one_row(pipeline: Pipeline) -> bool:
-    """Whether an example is always one row with no padding. Of a user's own `featurize`, that cannot be known."""
+    """Returns whether an example is always one row with no padding. For a user's own task, that is unknown."""
     task = pipeline.task
     has_windows = task.max_tokens > task.max_length
     return task.name in BUILT_IN and task.answers_rows_alone and not (has_windows or pipeline.network.reads_whole_batch)
 
 
 def _batch_signature(pipeline: Pipeline, tokenizer: Tokenizer) -> Any:
-    """Several examples a call: each field is its texts' UTF-8 end to end, with their lengths in bytes."""
+    """Returns the signature for several examples a call.
+
+    Each field is its texts' UTF-8 end to end, with their lengths in bytes.
+    """
     task, specs = pipeline.task, {}
     fields = task.schema.forms["serving_default"]
     for field in fields:
@@ -82,7 +87,7 @@ def _batch_signature(pipeline: Pipeline, tokenizer: Tokenizer) -> Any:
 
 
 def input_order(pipeline: Pipeline, inputs: str) -> dict[str, Sequence[str]]:
-    """For each signature, the order in which an interpreter takes its inputs by position."""
+    """Returns, for each signature, the order in which an interpreter takes its inputs by position."""
     if inputs == "ids":
         return {"serving_default": packing.ENCODER_INPUTS}
     forms = pipeline.task.schema.forms
@@ -91,7 +96,10 @@ def input_order(pipeline: Pipeline, inputs: str) -> dict[str, Sequence[str]]:
 
 
 def decode_zero_filled(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
-    """A text that fills its buffer counts as truncated, since that is how one arrives that did not fit."""
+    """Decodes UTF-8 that is padded with zeros, and returns the text and its byte offsets.
+
+    A text that fills its buffer counts as truncated, since that is how one arrives that did not fit.
+    """
     values, capacity = tf.cast(utf8, tf.int32), utf8.shape[0]
     size = tf.reduce_max(tf.where(values > 0, tf.range(capacity) + 1, 0))
     text, byte_offsets = unicode.decode_bytes(values, size)
@@ -99,7 +107,10 @@ def decode_zero_filled(utf8: tf.Tensor) -> tuple[unicode.Text, tf.Tensor]:
 
 
 def static_output(name: str, values: tf.Tensor, open_width: int) -> tf.Tensor:
-    """One example's output with a fixed shape, as int32 or float32: LiteRT.js and Kotlin share no other types."""
+    """Returns one example's output with a fixed shape, as int32 or float32.
+
+    LiteRT.js and Kotlin share no other types.
+    """
     values = tf.cast(values, tf.float32 if values.dtype.is_floating else tf.int32)
     if not values.shape[2:].is_fully_defined():
         raise InputError(
@@ -112,7 +123,7 @@ def static_output(name: str, values: tf.Tensor, open_width: int) -> tf.Tensor:
 
 
 def id_signatures(pipeline: Pipeline, length: int | None) -> dict[str, Any]:
-    """The conventional model: the head's own outputs, and the decoded answer where that needs no text."""
+    """Returns the signature for token ids. It gives the head's outputs, and any answer that needs no text."""
     task = pipeline.task
 
     def answer(inputs: Tensors) -> Tensors:

@@ -30,9 +30,9 @@ class Matrix:
 
     @functools.cached_property
     def int8_scales(self) -> np.ndarray:
-        """Each row has its own scale.
+        """Returns a scale for each row.
 
-        With one for all, a few large values, such as those of [CLS], would cost the rest dear.
+        With one scale for all, a few large values, such as those of [CLS], would cost the rest their precision.
         """
         return np.concatenate([np.abs(part).max(1) for part in self.parts()]).clip(1e-20) / 127
 
@@ -51,9 +51,9 @@ class StandIns(Reduction):
         return _StandIn(self.matrices[-1], len(self.matrices), bias, self.quantize == "int8")
 
     def small_table(self, values: np.ndarray) -> ReducedMatrix | None:
-        """It gets no stand-in, so that fixed positions can still be folded.
+        """Returns the table rounded to int8, or None in other precisions. The converter would round it too coarsely.
 
-        The converter would round it too coarsely.
+        The table stays a constant and not a random op, so that fixed positions can still be folded.
         """
         return _StandIn(Matrix(values), None, None, is_int8=True) if self.quantize == "int8" else None
 

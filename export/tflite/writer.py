@@ -118,7 +118,10 @@ def _choose_max_bytes(pipeline: Pipeline, max_bytes: int | None, is_fixed_text: 
 
 
 def _that_fit(examples: Examples, task: Task, max_bytes: int | None) -> Examples:
-    """The pipeline reads more of a text than a fixed input holds, so their answers to it cannot be compared."""
+    """Returns the examples that fit in `max_bytes`.
+
+    The pipeline reads more of a longer text than the file does, so their answers to it cannot be compared.
+    """
 
     def fits(example: dict[str, Any]) -> bool:
         return not max_bytes or all(
@@ -136,7 +139,7 @@ def _that_fit(examples: Examples, task: Task, max_bytes: int | None) -> Examples
 
 
 def _verify(pipeline: Pipeline, model: LiteModel, examples: Examples, quantize: str) -> None:
-    """A device calls the signature for one text, and a server the one for several, so both are checked."""
+    """Checks the signature for one text, which a device calls, and the one for several, which a server calls."""
 
     def one_by_one(fields: tuple[str, ...], inputs: Sequence[dict[str, Any]]) -> list[Arrays]:
         return [model.file.answer_alone(fields, example) for example in inputs]

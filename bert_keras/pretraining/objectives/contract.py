@@ -34,32 +34,35 @@ class Objective(abc.ABC):
         str, ...
     ]  # The measures that are minimized. A loss that a user gives for `output` replaces the first.
 
-    sentence_task: str | None = None  # The default that goes with it, in place of the family's.
+    sentence_task: str | None = None  # If set, this replaces the family's default sentence task.
 
     @abc.abstractmethod
     def featurize(self, rows: Rows) -> Batch:
-        """The inputs and targets that this objective adds to a batch, or changes in it."""
+        """Returns the inputs and targets that this objective adds to a batch, or changes in it."""
 
     @abc.abstractmethod
     def head(self, config: BertConfig) -> keras.Layer:
-        """A built layer from `pooled_output`, `token_table` and the `sequence_output` at `positions`, to `logits`."""
+        """Returns a built layer that gives `logits`.
+
+        It may read `pooled_output`, `token_table` and the `sequence_output` at `positions`.
+        """
 
     def helpers(self, config: BertConfig) -> dict[str, keras.Layer]:
-        """More layers for the pretrainer to train and store, by their attributes."""
+        """Returns more layers for the pretrainer to train and store, by their attribute names."""
         return {}
 
     def corrupt(self, model: Any, inputs: Tensors, training: bool) -> tuple[Tensors, Tensors]:
-        """The inputs that the encoder gets, and outputs that making them gave. `model` is the pretrainer."""
+        """Returns the encoder's inputs, and any outputs that came of making them. `model` is the pretrainer."""
         return inputs, {}
 
     def compare(self, outputs: Tensors, targets: Tensors) -> Compared:
-        """For a loss or metrics that a user gives to Keras."""
+        """Returns the targets and the logits to compare, for a loss or metrics that a user gives to Keras."""
         return Compared(targets[self.target], outputs[self.output])
 
     def positions(self, inputs: Tensors) -> tf.Tensor | None:
-        """[rows, picks]: the only tokens whose vectors the head reads. With None, it reads all."""
+        """Returns the columns [rows, picks] of the only tokens that the head reads, or None if it reads all."""
         return None
 
     @abc.abstractmethod
     def measure(self, outputs: Tensors, targets: Tensors) -> Tensors:
-        """The `measures`, each in the shape of its weights."""
+        """Returns the `measures`, each in the shape of its weights."""

@@ -47,7 +47,7 @@ class Generator(basic_layers.BuiltLayer):
             self.predictions = heads.MaskedLanguageHead(small, name="predictions")
 
     def predict(self, encoder: BertEncoder, inputs: Tensors, positions: tf.Tensor, training: bool) -> tf.Tensor:
-        """Logits [rows, picks, vocabulary]"""
+        """Returns the logits [rows, picks, vocabulary] at `positions`."""
         tokens = self.narrow(encoder.embed(inputs, training=training))
         if not encoder.unpadded:
             tokens = tf.gather(tokens, layout_of(inputs["padding_mask"], True).to_tokens(tf.range(tf.shape(tokens)[0])))
@@ -72,7 +72,7 @@ class Detector(basic_layers.BuiltLayer):
             self.dense = basic_layers.dense(hidden, 1, initialize, "dense", dtype="float32")
 
     def call(self, encoded: Tensors) -> Tensors:
-        """For each token, the logit that it was replaced: [rows, length]"""
+        """Returns the logit that each token was replaced, as [rows, length]."""
         sequence = encoded["sequence_output"]
         vectors = self.transform(tf.reshape(sequence, [-1, sequence.shape[-1]]))
         return {
@@ -89,10 +89,10 @@ class ReplacedTokens(Objective):
     sentence_task = "none"
 
     def featurize(self, rows: Rows) -> Batch:
-        """The batch brings the random numbers for sampling, so a resumed run draws the same tokens."""
+        """Masks the rows, and adds the random numbers for sampling, so that a resumed run draws the same tokens."""
         masked, targets = MaskedTokens().featurize(rows)
         positions = masked["masked_positions"]
-        # The masker has used the second draw of only the first column.
+        # The masker used only the first column of the second draws, so these are taken from the other end.
         draws = np.where(targets["masked_weights"], rows.draws[1][:, ::-1][:, : positions.shape[1]], -1)
         inputs = {
             "masked_token_ids": masked["token_ids"],
@@ -133,7 +133,10 @@ class ReplacedTokens(Objective):
 
 
 def _sample(logits: tf.Tensor, draws: tf.Tensor, group: int = 128) -> tf.Tensor:
-    """The token at which the cumulative probability passes each draw: first its group, then the token in that."""
+    """Returns the token at which the cumulative probability passes each draw.
+
+    It finds the group of tokens first, and then the token in that group.
+    """
 
     def passed(shares: tf.Tensor, level: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         is_below = tf.cast(tf.cumsum(shares, -1)[..., :-1] < level[..., None], tf.float32)
