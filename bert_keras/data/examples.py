@@ -99,7 +99,7 @@ def _examples(records: Records, source: Source, known_labels: Collection[str]) -
     dashed = [field for field, found in labels.items() if label_columns.has_dash_for_none(found, known_labels)]
     spellings = {field: label_columns.respelled(found - {"-"}, known_labels) for field, found in labels.items()}
     for example in held:
-        if _lacks_label(example, dashed) and source.labelled:
+        if _lacks_label(example, dashed) and source.labelled and not source.report.keeps_unlabelled:
             source.report.skip(fields.WITHOUT_LABEL)
             continue
         example |= {

@@ -16,7 +16,7 @@ _TABLES = ("csv", "xlsx")
 
 
 def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any], str, Cells | None]]:
-    """Each example's fields, its place, and its own cells unless it is only to be trained on."""
+    """Each example's fields, its place, and its own cells if they are to be written back."""
     labelled, report = source.labelled, source.report
     wanted = {column.field: column for column in source.columns if labelled is not False or not column.is_target}
     if labelled is not False:
@@ -40,7 +40,7 @@ def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any
             )
 
         blank = [field for field, cell in cells.items() if _is_no_label(cell, wanted[field], report)]
-        if blank and labelled:
+        if blank and labelled and not report.keeps_unlabelled:
             report.skip(WITHOUT_LABEL)
             continue
         cells = {field: cell for field, cell in cells.items() if field not in blank}
@@ -48,7 +48,7 @@ def of_records(records: Records, source: Source) -> Iterator[tuple[dict[str, Any
             cells = _without_blank_targets(cells, wanted)
         own = record.cells if isinstance(record, Record) else Cells.of(record)
         converted = {field: values.convert(cell, wanted[field], where) for field, cell in cells.items()}
-        yield converted, where, None if labelled else own
+        yield converted, where, own if labelled is False or report.keeps_unlabelled else None
 
 
 class _Matcher:
@@ -102,7 +102,8 @@ def _without_added_columns(record: Any, report: Report) -> Any:
 
 
 def _is_no_label(cell: Any, column: Column, report: Report) -> bool:
-    awaits_labels = report.written_by == loop_columns.SUGGEST or (report.written_by and column.kind == "label")
+    may_be_blank = column.kind == "label" and (report.written_by or report.keeps_unlabelled)
+    awaits_labels = report.written_by == loop_columns.SUGGEST or may_be_blank
     if awaits_labels and column.is_target and (not values.as_text(cell).strip() or (column.kind == "any" and not cell)):
         return True
     if not isinstance(cell, str | None):

@@ -7,6 +7,7 @@ from typing import Any
 from bert_keras.data.writers import FORMULA
 
 SUGGESTED, DOUBT, COPY_OF, ROW, LABEL = "suggested_label", "doubt", "copy_of", "row", "label"
+FROM_SUGGEST = "from_suggest"  # `review` adds it to a table of `suggest`, which is then still read as one.
 REVIEW, SUGGEST = "review", "suggest"
 
 
@@ -14,14 +15,17 @@ def command_of(keys: Collection[Any]) -> str | None:
     """Returns the command that wrote a table with these columns, if one did."""
     if SUGGESTED not in keys:
         return None
-    return REVIEW if DOUBT in keys or LABEL not in keys else SUGGEST
+    return REVIEW if (DOUBT in keys and FROM_SUGGEST not in keys) or LABEL not in keys else SUGGEST
 
 
 def added(keys: Collection[Any]) -> set[str]:
     """Returns the names of our columns among `keys`. Beside a user's own "row", ours was written with a prefix."""
     if command_of(keys) is None:
         return set()
-    return {f"predicted_{name}" if f"predicted_{name}" in keys else name for name in (SUGGESTED, DOUBT, COPY_OF, ROW)}
+    return {
+        f"predicted_{name}" if f"predicted_{name}" in keys else name
+        for name in (SUGGESTED, DOUBT, COPY_OF, ROW, FROM_SUGGEST)
+    }
 
 
 def unguarded(cell: Any) -> Any:

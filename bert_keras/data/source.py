@@ -41,6 +41,7 @@ class Report:
     notes: Counter[str] = dataclasses.field(default_factory=Counter)  # Each is a warning, which follows its count.
     columns: dict[str, Any] = dataclasses.field(default_factory=dict)  # The columns that the user chose, by option.
     unused: list[str] = dataclasses.field(default_factory=list)  # The columns that the task did not read.
+    keeps_unlabelled: bool = False  # Whether labelled data is read whole: with its own cells, and its blank rows.
     written_by: str | None = None  # "review" or "suggest", if the table has the columns of one of them.
 
     def skip(self, why: str) -> None:
@@ -87,8 +88,12 @@ class Source:
         """The user's choice of columns, completed by those of the model's training data that these also have."""
         known = keys if has_names else range(1, len(keys) + 1)
         choice = {option: key for option, key in self.remembered.items() if key in known} | self.chosen
-        if self.report.written_by == loop_columns.SUGGEST:  # Its labels were typed into the column that it added.
-            choice["label_column"] = loop_columns.LABEL
+        if (
+            self.report.written_by == loop_columns.SUGGEST and loop_columns.LABEL in keys
+        ):  # Its labels were typed into the column that it added.
+            place = list(keys).index(loop_columns.LABEL)
+            if choice.get("label_column") not in keys or any(any(row[place : place + 1]) for row in rows):
+                choice["label_column"] = loop_columns.LABEL
         if self.labelled and self.wants("text_pair") and not choice.keys() & {"text_column", "pair_column"}:
             settled = text_beside_query(keys, rows)
             self.report.columns |= settled  # A file to predict on is then read in the same way, whatever its rows are.

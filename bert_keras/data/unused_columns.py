@@ -45,7 +45,8 @@ def check(
             continue
         table.check_no_verdict(place)
         table.check_no_label(place)
-        table.check_no_second_text(place)
+        if not source.report.written_by:  # The command that wrote the table has read it without that column.
+            table.check_no_second_text(place)
         table.check_no_score(place)
     shown = (str(keys[place]) or f"column {place + 1}" for place in unused)
     new = [name for name in shown if name not in source.report.unused]

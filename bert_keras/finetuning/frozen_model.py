@@ -168,12 +168,12 @@ def _examples_of(
 ) -> list[Example]:
     """Returns a sample of the guessed rows, which is small enough for fine-tuning to take at most twice as long."""
     sample = np.random.default_rng(0).permutation(len(guesses.places))[: 2 * labelled_rows]
-    labels = [task.labels[label] for label in guesses.rows.targets[sample].argmax(1)]
-    examples = [unlabelled[int(place)] for place in guesses.places[sample]]
-    return [
-        Example(task.example_with(label, "") | one | {"weight": 0.5}, one.where)
-        for label, one in zip(labels, examples, strict=True)
-    ]
+    guessed = []
+    for place, targets in zip(guesses.places[sample], guesses.rows.targets[sample], strict=True):
+        text, labels = unlabelled[int(place)], [task.labels[label] for label in np.flatnonzero(targets)]
+        target = {"label": labels[0]} if task.are_exclusive else {"labels": labels}
+        guessed.append(Example(text | target | {"weight": 0.5}, text.where))
+    return guessed
 
 
 def _pass_through_pooler(pipeline: Pipeline, vectors: np.ndarray) -> None:

@@ -38,7 +38,8 @@ def read(task: Task, data: Data, options: ReadOptions, labelled: Sequence[Sequen
     """Returns a sample of the unlabelled texts, with no near-copy of a labelled one, on which a score might rest."""
     if not isinstance(task, ChoosesLabels):
         raise InputError(f"unlabelled is for classification and multilabel, and the task is {task.name}. Leave it out.")
-    of_texts: ReadOptions = {name: value for name, value in options.items() if name != "label_column"}  # type: ignore[assignment]
+    # The task remembers which columns were chosen, and takes them where this data has them.
+    of_texts: ReadOptions = {name: value for name, value in options.items() if not name.endswith("_column")}  # type: ignore[assignment]
     examples = on_disk(stream_examples(task, data, False, of_texts))
     if not examples:
         raise InputError("The unlabelled data holds no texts. Pass some, or leave it out.")
@@ -86,7 +87,8 @@ class Pool:
             usual = np.quantile(linear_heads.nearest(directions, directions, 2)[0].min(1), farthest_share)
             is_chosen &= linear_heads.nearest(self._directions, directions, 1)[0][:, 0] >= usual
         places = np.flatnonzero(is_chosen)
-        targets = np.eye(logits.shape[1], dtype=np.float32)[logits[places].argmax(1)]
+        # With several labels a text, it gets all those that have spread to it nearly as strongly as its best.
+        targets = (spread >= spread.max(1, keepdims=True) * (1 if problem.are_exclusive else 0.7))[places].astype("f")
         weight = min(1, _WEIGHT * len(rows.targets) / max(len(places), 1))
         return Guesses(places, Rows(self.vectors[places], targets, np.full(len(places), weight, np.float32)))
 
@@ -112,6 +114,8 @@ def improved(problem: Problem, plain: Fit, pool: Pool) -> tuple[Fit, Guesses | N
 
 def _is_better(problem: Problem, fit: Fit, other: Fit) -> bool:
     """Guessed labels make a head surer of itself, so it is judged by its best guesses and not by their likelihood."""
+    if not problem.are_exclusive:  # Here every label counts, and not only a text's best.
+        return fit.loss < other.loss
     judged = np.flatnonzero(problem.is_judged())
     ours, theirs = (problem.rows.targets[judged, one.logits[judged].argmax(1)] for one in (fit, other))
     return bool(ours.sum() > theirs.sum())

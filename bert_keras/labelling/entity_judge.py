@@ -50,9 +50,7 @@ class EntityJudge(Judge):
 
         findings = [self._findings(examples[row], offsets[row], types[row], logits[row], doubts[row]) for row in rows]
         return Opinions(
-            np.array(
-                [found[0][0] if found else own.max(initial=0) for found, own in zip(findings, doubts, strict=True)]
-            ),
+            np.array([own.max(initial=0) for own in doubts]),  # A text is as doubtful as its most doubtful word.
             ["; ".join(said for doubt, said in found if doubt > found[0][0] / 2) for found in findings],
             np.array([_overlap(logits[row].argmax(1), types[row]) for row in rows]),
             [],
@@ -90,10 +88,10 @@ class EntityJudge(Judge):
             mention = text[offsets[first, 0] : offsets[stop - 1, 1]]
             if (best := logits[first:stop].sum(0).argmax()) != own:
                 said = f"mistyped: {mention} is {names[best]}, not {names[own]}" if best else f"spurious: {mention}"
-                found.append((float(doubts[first:stop].mean()), said))
+                found.append((float(doubts[first:stop].max()), said))
         for first, stop, best in _runs(np.where(types == _NO_ENTITY, logits.argmax(1), _NO_ENTITY)):
             mention = text[offsets[first, 0] : offsets[stop - 1, 1]]
-            found.append((float(doubts[first:stop].mean()), f"missed: {mention} is {names[best]}"))
+            found.append((float(doubts[first:stop].max()), f"missed: {mention} is {names[best]}"))
         return sorted(found, reverse=True)
 
     def survey(self, examples: Sequence[Example]) -> Survey:

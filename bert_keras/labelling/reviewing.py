@@ -7,6 +7,7 @@ import numpy as np
 
 from bert_keras.data import loop_columns, near_copies
 from bert_keras.data.examples import Example
+from bert_keras.data.source import Report
 from bert_keras.errors import InputError
 from bert_keras.labelling import setting_up
 from bert_keras.labelling.judges import Opinions
@@ -25,13 +26,14 @@ def review(
 ) -> list[dict[str, Any]]:
     with setting_up.delivery(output, sources_of(data)) as deliver:
         start, chosen, reading = setting_up.opened("review", task, model, options)
-        everything = [example for part in read_rounds(chosen, data, reading, partly=True) for example in part]
+        report = Report(keeps_unlabelled=True)
+        everything = [example for part in read_rounds(chosen, data, reading, report=report) for example in part]
         places = [place for place, example in enumerate(everything) if chosen.schema.has_labels(example)]
         examples = [everything[place] for place in places]
         if len(examples) < _FEWEST_ROWS:
             raise InputError(
                 f"The data has {counted(len(examples), 'labelled row', 'labelled rows')}. Each label is judged by the "
-                f"other rows, so give at least {_FEWEST_ROWS}, or name the labels' column with --label_column."
+                f"other rows, so give at least {_FEWEST_ROWS}."
             )
         chosen = chosen.with_settings_from_data(examples)
         opinions = setting_up.judge_of(start, chosen).learn(examples)
@@ -48,6 +50,8 @@ def review(
                 loop_columns.COPY_OF: numbers[places[copies[row]]] if row in copies else None,
             }
         added |= {place: unjudged for place in range(len(everything)) if place not in added}  # Rows with no label.
+        if report.written_by == loop_columns.SUGGEST:
+            added = {place: own | {loop_columns.FROM_SUGGEST: True} for place, own in added.items()}
         return deliver(
             [(setting_up.own_cells(everything[n]), {loop_columns.ROW: numbers[n]} | own) for n, own in added.items()]
         )

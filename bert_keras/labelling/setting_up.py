@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from bert_keras.checkpoints import hub_names
@@ -18,6 +20,7 @@ from bert_keras.labelling.entity_judge import EntityJudge
 from bert_keras.labelling.judges import Judge, TextJudge
 from bert_keras.settings.options import LabellingOptions, ReadOptions
 from bert_keras.settings.validation import check_names, take
+from bert_keras.system import storage
 from bert_keras.system.reporting import counted, log
 from bert_keras.system.storage import PathLike
 from bert_keras.tasks import TaskLike, task_class
@@ -85,14 +88,25 @@ def own_cells(example: Example) -> Cells:
 def delivery(output: PathLike | None, inputs: Sequence[Any]) -> Iterator[Callable[[list[Row]], list[dict[str, Any]]]]:
     """Checks the output before the long work. The function that it gives writes the rows, and returns them as dicts."""
     with writers.target(output, *inputs) if output else contextlib.nullcontext() as path:
+        if path and path.exists() and not _receipt_of(path).exists():
+            raise InputError(f"{output} exists, and may hold labels that were typed into it. Choose another output.")
 
         def deliver(rows: list[Row]) -> list[dict[str, Any]]:
             if path:
                 writers.write(path, rows)
+                with contextlib.suppress(OSError):  # Without a receipt, the file is only never replaced.
+                    _receipt_of(path).parent.mkdir(parents=True, exist_ok=True)
+                    _receipt_of(path).touch()
                 log.info("The %s in %s.", counted(len(rows), "row is", "rows are"), output)
             return [_as_dict(cells.as_dict(), added) for cells, added in rows]
 
         yield deliver
+
+
+def _receipt_of(table: Path) -> Path:
+    """Returns the empty file which shows that a table is still as we wrote it, so that replacing it loses nothing."""
+    with table.open("rb") as file:
+        return storage.cache_folder() / "tables" / hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _as_dict(own: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from bert_keras.checkpoints.record import Checkpoint
 from bert_keras.data import loop_columns, near_copies
 from bert_keras.data.cells import Cells
 from bert_keras.data.examples import Example
+from bert_keras.data.source import Report
 from bert_keras.errors import InputError, check_range
 from bert_keras.finetuning import linear_heads
 from bert_keras.labelling import setting_up
@@ -43,7 +45,7 @@ def suggest(
     check_range("count", count, 1, _MOST_CLUSTERED)
     with setting_up.delivery(output, [data, *sources_of(labelled)]) as deliver:
         start, chosen, reading = setting_up.opened("suggest", task, model, options)
-        rounds = [] if labelled is None else [part for part in read_rounds(chosen, labelled, reading) if part]
+        rounds = [] if labelled is None else _labelled_rounds(chosen, labelled, reading)
         known = [example for part in rounds for example in part]
         of_texts: ReadOptions = {name: value for name, value in reading.items() if name != "label_column"}  # type: ignore[assignment]
         pool = list(stream_examples(chosen, data, False, of_texts))
@@ -59,6 +61,14 @@ def suggest(
         if len(places) < count:
             log.info("Only %s left to label.", counted(len(places), "row is", "rows are"))
         return deliver([_row(chosen, *own) for own in zip(examples, places.tolist(), guesses, strict=True)])
+
+
+def _labelled_rounds(task: Task, labelled: Data, reading: ReadOptions) -> list[list[Example]]:
+    parts = read_rounds(task, labelled, reading, report=Report(keeps_unlabelled=True))
+    rounds = [own for part in parts if (own := list(filter(task.schema.has_labels, part)))]
+    if len(rounds) == 1:  # Its order need not be that of the labelling, so any of its rows stand for the last round.
+        random.Random(0).shuffle(rounds[0])
+    return rounds
 
 
 def _candidates(task: Task, pool: Sequence[Example], known: Sequence[Example], count: int) -> np.ndarray:

@@ -42,7 +42,7 @@ class BertPretrainer(ModelWithLoss):
 
     Args:
         encoder: The encoder to train. The heads are new.
-        objective: "masked", or "replaced" for ELECTRA's, which has other inputs and outputs. It must be the dataset's.
+        objective: "masked", "sampled", or "replaced" for ELECTRA's. It must be the dataset's.
         **options: Keras's `name`, `trainable` and `dtype`.
 
     Example:

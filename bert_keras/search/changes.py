@@ -41,7 +41,8 @@ def apply(
     is_confirmed: bool,
 ) -> Counts:
     """`path` is the database's. If the index `follows` the `file`, what came from it and is no longer there goes."""
-    paths = (str(file.resolve()), os.path.relpath(file.resolve(), folder.resolve())) if file else None
+    whole = file and (file.parent.resolve() / file.name if file.is_symlink() else file.resolve())  # A link may move on.
+    paths = (str(whole), os.path.relpath(whole, folder.resolve())) if whole else None
     with database.transaction(path) as stored:
         known_as = stored.source(paths) if paths else database.IN_MEMORY
         difference = Difference(stored, known_as, follows, stored.vanished_sources(folder) if paths else ())

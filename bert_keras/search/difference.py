@@ -28,9 +28,9 @@ class Difference:
         self.released: list[int] = []  # Gone from this source, but held by another.
         self.gone: dict[int, Known] = {}
         self._gone_ids: dict[bytes, deque[str]] = defaultdict(deque)  # By the digest of the text.
-        self._new_texts: set[bytes] = set()
+        self._new_columns: dict[bytes, frozenset[str]] = {}  # Of the changed documents, by the digest of the text.
         self._repeated: dict[bytes, dict[bytes, list[Known]]] = {}  # By the digests of the text and of the content.
-        self._clashes: list[tuple[str, str]] = []  # The place and id of each that differs from another source's.
+        self._replacing: list[tuple[str, str, set[int]]] = []  # A place, an id, and the sources of the old document.
 
     def to_store(self, given: Iterable[Document]) -> Iterator[Record]:
         """Yields those that are new or changed. The id is empty for one that has none."""
@@ -40,15 +40,14 @@ class Difference:
             self.ids |= {own_id} if own_id else set()
             known = next(iter(self._stored.known("id", own_id)), None) if own_id else self._equal_to(record)
             holders = self._stored.sources_of(known.number) if known else set()
-            self.sources |= holders & self._vanished if self._follows else set()
             if known and known.content_digest == record.content_digest() and known.number not in self.kept:
+                self.sources |= holders & self._vanished if self._follows else set()
                 self.kept.add(known.number)
                 self.newly_held += [] if self._source in holders else [known.number]
                 continue
-            others = holders - self.sources - ({IN_MEMORY} if holders & self.sources else set())
-            if known and known.has_own_id and others:
-                self._clashes.append((document.where, own_id))
-            self._new_texts.add(record.text_digest())
+            if known and known.has_own_id:
+                self._replacing.append((document.where, own_id, holders))
+            self._new_columns[record.text_digest()] = frozenset(record.columns)
             yield record
 
     def _equal_to(self, record: Record) -> Known | None:
@@ -70,28 +69,37 @@ class Difference:
         """Call this once all the documents have been seen. It refuses a change that looks like an accident."""
         if not self._follows:
             return
-        if self._clashes and not is_confirmed:
-            where, own_id = self._clashes[0]
+        clashes = [(where, own_id) for where, own_id, holders in self._replacing if self._are_others(holders)]
+        if clashes and not is_confirmed:
+            where, own_id = clashes[0]
             raise InputError(
                 f"{where}: the id {quote(own_id)} is that of a document from another file, which would be replaced, "
-                f"as would {len(self._clashes) - 1:,} more. Nothing was changed. Give them different ids. {_CONFIRM}"
+                f"as would {len(clashes) - 1:,} more. Nothing was changed. Give them different ids. {_CONFIRM}"
             )
-        held = sorted({number for source in self.sources - {IN_MEMORY} for number in self._stored.held_by(source)})
-        lost = 0
-        for number in (number for number in held if number not in self.kept):
-            (known,) = self._stored.known("number", number)
-            lost += known.text_digest not in self._new_texts
-            if self._stored.sources_of(number) - self.sources:
-                self.released.append(number)
-                continue
+        for source in sorted(self.sources - {IN_MEMORY}):
+            held = self._stored.held_by(source)
+            lost = sum(self._let_go(number) for number in held if number not in self.kept)
+            if lost > max(len(held) / 2, 1) and not is_confirmed:
+                raise InputError(
+                    f"This would remove or replace {lost:,} of the {len(held):,} documents that came from this source, "
+                    f"so nothing was changed. Check that the data is whole. {_CONFIRM}"
+                )
+
+    def _are_others(self, holders: set[int]) -> bool:
+        """What `add` has written over a document of this source is still this source's to replace."""
+        return bool(holders - self.sources - ({IN_MEMORY} if holders & self.sources else set()))
+
+    def _let_go(self, number: int) -> bool:
+        """Notes that the source lacks a document as it was. Returns whether its text or one of its columns is lost."""
+        (known,) = self._stored.known("number", number)
+        if self._stored.sources_of(number) - self.sources:
+            self.released.append(number)
+        elif number not in self.gone:
             self.gone[number] = known
             if known.id not in self.ids:
                 self._gone_ids[known.text_digest].append(known.id)
-        if lost > max(len(held) / 2, 1) and not is_confirmed:
-            raise InputError(
-                f"This would remove or replace {lost:,} of the {len(held):,} documents that came from this source, so "
-                f"nothing was changed. Check that the data is whole. {_CONFIRM}"
-            )
+        columns = self._new_columns.get(known.text_digest)
+        return columns is None or not columns >= self._stored.record(number).columns.keys()
 
     def inherited_id(self, record: Record) -> str | None:
         """A document whose text has stayed, and whose other columns have changed, keeps its id."""

@@ -78,7 +78,7 @@ class Cells:
         text, by_number = spelled(value), self._spellings.get(name, {})
         number = _number(text)
         if sign in _RANGES:
-            if number is None:
+            if number is None or not by_number:
                 return [other for other in self._places.get(name, ()) if other and _RANGES[sign](other, text)]
             return [other for own, others in by_number.items() if _RANGES[sign](own, number) for other in others]
         # A string such as "1.10" may be a version, which "1.1" is not.

@@ -274,8 +274,8 @@ class Index(Predictor):
 
     @property
     def content_id(self) -> str:
-        """The documents are no part of it, since an index that is being served follows them by itself."""
-        return self.embedder.content_id
+        """It stays the same as the documents change, since an index that is being served follows them by itself."""
+        return f"{self.embedder.content_id}-{self._store.state().origin % 2**32:08x}"
 
     def present(self, example: Mapping[str, Any], answer: dict[str, Any]) -> Prediction:
         """An index has its documents' texts too, which no array of an export holds."""

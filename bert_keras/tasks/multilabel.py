@@ -203,7 +203,7 @@ class Multilabel(
         return head
 
     def targets(self, example: Example) -> dict[str, Any]:
-        return {"labels": self.label_vector(example)}
+        return {"labels": self.label_vector(example), "weight": example.get("weight", 1.0)}
 
     def example_with(self, label: str, text: str) -> Example:
         return Example({"text": text, "labels": [label]}, "A label's name")

@@ -57,9 +57,9 @@ def test_review_names_labels_that_are_one_and_takes_several_labels_a_row(toy, lo
     bk.review("classification", toy, split)
     assert "apart: dish and meal." in logs.text
     several = [{"text": row["text"], "labels": [row["label"]]} for row in rows]
-    several[7]["labels"] = ["meal"]
+    several[7]["labels"] = ""
     first = bk.review("multilabel", toy, several)[0]
-    assert (first["row"], first["labels"], first["suggested_label"]) == (8, ["meal"], ["place"])
+    assert (first["row"], first["labels"], first["suggested_label"]) == (8, "", ["place"])
 
 
 def test_the_rounds_of_suggest_close_in_a_spreadsheet_and_embed_each_text_once(toy, tmp_path, logs, monkeypatch):
@@ -75,6 +75,11 @@ def test_the_rounds_of_suggest_close_in_a_spreadsheet_and_embed_each_text_once(t
     for cells in list(book.active.rows)[1:-2]:  # The last two stay blank.
         cells[4].value = truth[cells[1].value]
     book.save(tmp_path / "1.xlsx")
+
+    with pytest.raises(bk.InputError, match="typed into it"):
+        bk.suggest("classification", toy, file, output=tmp_path / "1.xlsx")
+    bk.review("classification", toy, tmp_path / "1.xlsx", tmp_path / "reviewed.csv")
+    assert len(read(tmp_path / "reviewed.csv", label_column="category")) == 22
 
     embedded, embed = [], frozen_vectors._embedded
     monkeypatch.setattr(frozen_vectors, "_embedded", lambda *given: embedded.append(given[2]) or embed(*given))

@@ -8,7 +8,7 @@ from support import EXAMPLES, TINY, assert_close, from_hub, save_toy_relative, t
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
 import bert_keras as bk
-from bert_keras.tasks.generation import rouge
+from bert_keras.tasks.generation.scorer import rouge
 from bert_keras.training.tensorboard import TensorBoardWriter
 
 ROWS = EXAMPLES["classification"]
@@ -47,8 +47,8 @@ def test_given_relation_labels_are_never_replaced(toy):
 
 @pytest.mark.parametrize("text", ["Кошка спит на окне", "القطة نائمة هنا", "बिल्ली सो रही है", "แมวนอน", "猫が寝ている"])
 def test_equal_texts_have_a_rouge_of_one_in_any_script(text):
-    assert set(rouge.scores(text, text).values()) == {1.0}
-    assert rouge.scores(text, "other words")["rouge_l"] == 0
+    assert set(rouge(text, text).values()) == {1.0}
+    assert rouge(text, "other words")["rouge_l"] == 0
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from support import assert_close, from_hub, references, toy_tokenizer
 import bert_keras as bk
 from bert_keras.modeling.beam_search import Search
 from bert_keras.modeling.continuation import Continuation
-from bert_keras.tasks.generation import rouge
+from bert_keras.tasks.generation.scorer import rouge
 from bert_keras.text import joining
 
 MODELS = ["untied-MaskedLM", "gpt2-CausalLM", "modernbert-MaskedLM", "mpnet-MaskedLM"]
@@ -157,11 +157,11 @@ def test_word_pieces_join_into_the_text(text):
 @given(*[st.text("ab A1,-", max_size=30)] * 2)  # The package drops every letter outside ASCII.
 def test_rouge_equals_the_package(target, output):
     theirs = rouge_scorer.RougeScorer(["rouge1", "rouge2", "rougeL"]).score(target, output)
-    assert list(rouge.scores(target, output).values()) == pytest.approx([score.fmeasure for score in theirs.values()])
+    assert list(rouge(target, output).values()) == pytest.approx([score.fmeasure for score in theirs.values()])
 
 
 def test_rouge_counts_chinese_characters():
-    assert rouge.scores("语言模型", "模型语言研究") == pytest.approx({"rouge_1": 0.8, "rouge_2": 0.5, "rouge_l": 0.4})
+    assert rouge("语言模型", "模型语言研究") == pytest.approx({"rouge_1": 0.8, "rouge_2": 0.5, "rouge_l": 0.4})
 
 
 @pytest.mark.slow

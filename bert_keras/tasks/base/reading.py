@@ -24,7 +24,7 @@ def stream_examples(
     report = report or Report()
     examples = example_files.read(data, task.columns, labelled, options, report, task.trained_columns, labels_of(task))
     for example in examples if labelled is False else task.schema.settle_conventions(examples, options, report):
-        has_labels = task.schema.has_labels(example) if labelled is None else labelled
+        has_labels = task.schema.has_labels(example) if labelled is None or report.keeps_unlabelled else labelled
         if has_labels and example.get(task.columns[0].field) == "":
             report.notes["labelled <example has|examples have> an empty text"] += 1
         yield task.schema.prepare(example, has_labels, report.notes)
@@ -49,8 +49,11 @@ def read_rounds(
     """Returns the examples of each source. A text that a later source has too is left out, so the later label wins."""
     first, *later = sources_of(data, partly)
     labelled = None if partly else True
+    report = report or Report()
     rounds = [on_disk(stream_examples(task, first, labelled, options, report))]
-    rounds += [on_disk(stream_examples(task, source, labelled, options)) for source in later]
+    for source in later:
+        own = Report(keeps_unlabelled=report.keeps_unlabelled)
+        rounds.append(on_disk(stream_examples(task, source, labelled, options, own)))
     if not later:
         return rounds
 
@@ -58,7 +61,9 @@ def read_rounds(
     relabelled = 0
     for number, examples in reversed(list(enumerate(rounds))):
         replaced = [(old, newest[key]) for old in examples if (key := _key(task, old)) in newest]
-        relabelled += sum(_targets(task, old) != _targets(task, new) for old, new in replaced)
+        relabelled += sum(
+            task.schema.has_labels(old) and _targets(task, old) != _targets(task, new) for old, new in replaced
+        )
         rounds[number] = on_disk(example for example in examples if _key(task, example) not in newest)
         newest = {_key(task, example): example for example in examples if task.schema.has_labels(example)} | newest
     if relabelled:

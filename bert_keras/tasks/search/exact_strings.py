@@ -23,7 +23,7 @@ _JOINERS_IN_QUERY = ("-", "-" + _SIGNS)
 _FULL_WIDTH, _TO_ASCII = range(0xFF01, 0xFF5F), 0xFEE0
 _FOLDED = {point: point - _TO_ASCII for point in _FULL_WIDTH}
 _PLACES = 32  # Past so many characters, the numbers repeat.
-_BITS_OF_LETTER, _BITS_OF_DIGIT, _BITS_OF_SIGN = 0.8, 3.3, 5  # About how much each surprises a reader.
+_BITS_OF_LETTER, _BITS_OF_DIGIT, _BITS_OF_SIGN = 0.7, 3.3, 5  # About how much each surprises a reader.
 _BITS_OF_A_WORD, _BITS_OF_A_NAME = 10, 20  # A string is worth nothing up to the first, and 1 from the second on.
 
 
@@ -64,6 +64,8 @@ def _hashed(runs: list[str]) -> dict[int, str]:
 
 def worth(word: str) -> float:
     """Returns a number from 0, for a word or a small number, to 1, for one that texts never share by chance."""
+    if word.isdecimal() and len(word) < 6:  # A round number is as likely as a short one.
+        word = word.rstrip("0")
     letters = len(word) if word.isalpha() else sum(map(str.isalpha, word))
     digits = 0 if word.isalpha() else sum(map(str.isdigit, word))
     signs = len(word) - letters - digits + bool(letters and digits)  # A mix of the two surprises as a sign does.

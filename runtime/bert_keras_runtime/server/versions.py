@@ -27,8 +27,8 @@ _log = logging.getLogger("bert_keras")
 class Version:
     """A loaded model with its own workers, so that no batch and no request is shared with another model."""
 
-    def __init__(self, model: Servable, number: int) -> None:
-        self.model, self.id, self.number = model, model.content_id, number
+    def __init__(self, model: Servable, number: int, path: Path | None = None) -> None:
+        self.model, self.id, self.number, self.path = model, model.content_id, number, path
         self.endpoints = {kind: kind(model) for kind in ENDPOINTS}
         # Answering each endpoint's example also warms the model up, and shows that it works.
         self.description = openapi.describe([one for one in self.endpoints.values() if one.suits_model()])
@@ -48,7 +48,7 @@ class Versions:
 
     def _opened(self) -> Version:
         path, number = _newest(self._path)
-        return Version(self._load(str(path)), number)
+        return Version(self._load(str(path)), number, path)
 
     @contextlib.contextmanager
     def using_current(self) -> Iterator[Version]:
@@ -93,7 +93,7 @@ class Versions:
 
     def _switch_to(self, new: Version) -> None:
         old = self.current
-        if _state_of(self._path) != self._tried or (new.id, new.number) == (old.id, old.number):
+        if _state_of(self._path) != self._tried or (new.id, new.path) == (old.id, old.path):
             new.scheduler.close()  # It may be a mix of two models, or it is the one that serves already.
             return
         with self._changed:
