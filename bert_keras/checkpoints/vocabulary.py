@@ -96,7 +96,10 @@ class Vocabulary:
         return dataclasses.replace(self, tokens=self.tokens + new, added=(*self.added, *added))
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self) | {"sentencepiece_model": self.sentencepiece_model.hex()})
+        fields = {
+            field.name: getattr(self, field.name) for field in dataclasses.fields(self)
+        }  # `asdict` copies each token.
+        return json.dumps(fields | {"sentencepiece_model": self.sentencepiece_model.hex()})
 
     @classmethod
     def from_json(cls, text: str) -> "Vocabulary":

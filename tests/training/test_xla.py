@@ -20,7 +20,8 @@ CASES = {name: (name, {}, rows) for name, rows in EXAMPLES.items()} | {
     "windows": ("classification", {"windows": True}, LONG + EXAMPLES["classification"]),
     "crf": ("tagging", {"crf": True}, EXAMPLES["tagging"]),
 }
-QUICK = ("windows", "tagging")
+QUICK = ("tagging",)
+LIKE_CLASSIFICATION = ("multilabel", "regression", "next_sentence", "toy_task")  # Their batches have its shapes.
 
 
 def losses_and_gradients(network, batch, parts, jit_compile):
@@ -40,7 +41,11 @@ def losses_and_gradients(network, batch, parts, jit_compile):
     "case",
     [
         *((name, 1) for name in QUICK),
-        *(pytest.param((name, 2 if name in (*QUICK, "crf") else 1), marks=pytest.mark.slow) for name in CASES),
+        *(
+            pytest.param((name, 2 if name in ("windows", "crf") else 1), marks=pytest.mark.slow)
+            for name in CASES
+            if name not in (*QUICK, *LIKE_CLASSIFICATION)
+        ),
     ],
     ids=str,
 )
