@@ -1,5 +1,6 @@
 """The labelling loop: python benchmarks/labelling.py DATA ROW [SET...]. It needs `pip install cleanlab small-text`.
 
+readme: the README's commands, with Banking77's own labels typed into the workbook, beside TF-IDF on the same labels.
 review: the share of wrong labels among the most doubted tenth of 600 rows, of which a tenth are wrong.
 suggest: the frozen model's score after three rounds of 100 labels, by who chose the rows.
 tickets: how many of that set's wrong labels are among the first 30 rows.
@@ -19,8 +20,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import openpyxl
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import normalize
 
 import bert_keras as bk
@@ -171,6 +175,34 @@ def suggest(name):
     print(name, "100 at random, ours; 300 at random, ours, small-text's", np.mean(scores, 0).round(3), flush=True)
 
 
+def readme(_):
+    """It works in the current folder, where it leaves the files that the README names."""
+    train, test = rows_of("banking")
+
+    def run(command):
+        subprocess.run([sys.executable, "-m", "bert_keras", *command.split()], check=True)
+
+    for name, rows, columns in (("texts.csv", train, ["text"]), ("test.csv", test, ["text", "label"])):
+        with Path(name).open("w", newline="") as file:
+            csv.writer(file).writerows([columns, *([row[column] for column in columns] for row in rows)])
+    start = f"--task classification --model {model_of('banking')}"
+    run(f"suggest {start} --data texts.csv --output round_1.xlsx")
+    book, labelled = openpyxl.load_workbook("round_1.xlsx"), []
+    header, *rows = book.active.rows
+    row_column, label_column = ([cell.value for cell in header].index(name) for name in ("row", "label"))
+    for cells in rows:
+        labelled.append(train[int(cells[row_column].value) - 2])  # The header is row 1.
+        cells[label_column].value = labelled[-1]["label"]
+    book.save("round_1.xlsx")
+    run(f"finetune {start} --train round_1.xlsx --unlabelled texts.csv --output runs/intents")
+    run("evaluate --model runs/intents --data test.csv")
+
+    sides = [([row["text"] for row in side], [row["label"] for row in side]) for side in (labelled, test)]
+    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    tfidf = make_pipeline(words, LogisticRegression(C=20, class_weight="balanced")).fit(*sides[0])
+    print(f"TF-IDF on the same labels: {tfidf.score(*sides[1]):.3f}")
+
+
 def tickets(_):
     truth = list(csv.DictReader((data / "tickets/first_truth.csv").open(newline="")))
     rows = bk.review("classification", model_of("banking"), list(csv.DictReader((data / "tickets/first.csv").open())))
@@ -221,4 +253,4 @@ def scale(size):
 
 logging.getLogger("bert_keras").setLevel(logging.ERROR)
 for argument in sys.argv[3:] or {"review": TASKS, "suggest": TASKS}.get(sys.argv[2], ["minilm"]):
-    {row.__name__: row for row in (review, suggest, tickets, unlabelled, scale)}[sys.argv[2]](argument)
+    {row.__name__: row for row in (readme, review, suggest, tickets, unlabelled, scale)}[sys.argv[2]](argument)

@@ -24,7 +24,7 @@ _GROUPS = {
     "Entities and relations": "crf by_character max_entities relation_labels max_relations",
     "Question answering": "stride max_question_length max_answer_length n_best no_answer_threshold",
     "Embeddings and search": """pooling layers normalize prompt query_prompt document_prompt reranker exact
-        keyword_weight where returns""",
+        keyword_weight where returns confirm""",
     "Generation and masks": """max_new_tokens min_new_tokens num_beams length_penalty no_repeat_ngram_size top_k top_p
         sampling_seed max_masks""",
 }

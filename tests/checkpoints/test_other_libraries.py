@@ -301,7 +301,7 @@ def test_a_kerashub_preset_loads_by_hub_name_at_a_revision_and_in_a_subfolder(to
             str(path.relative_to(tmp_path / "hub" / revision)) for path in (tmp_path / "hub" / revision).rglob("*.*")
         ]
 
-    def download(name, revision, **patterns):
+    def download(name, revision, tqdm_class, **patterns):
         for file in huggingface_hub.utils.filter_repo_objects(files(name, revision), **patterns):
             (target := tmp_path / "snapshot" / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(tmp_path / "hub" / revision / file, target)
