@@ -6,7 +6,10 @@ import subprocess
 import sys
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The models are toys, and tests run side by side.
+# The models are toys, and tests run side by side, so a second thread would only spin while it waits for a core.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import bert_keras  # noqa: F401  # Before TensorFlow, which reads the variables that this sets.
 

@@ -36,7 +36,9 @@ def test_every_argument_is_described(name):
 def workplace(tmp_path_factory):
     from_hub(TINY)
     folder = tmp_path_factory.mktemp("examples")
-    (folder / "reviews.csv").write_text("text,label\nA fine film,good\nA dull film,bad\n")
+    things = ("film", "story", "cast", "ending", "soundtrack")
+    rows = "".join(f"A fine {thing},good\nA dull {thing},bad\n" for thing in things)
+    (folder / "reviews.csv").write_text(f"text,label\n{rows}")
     shutil.copy(samples.CORPUS, folder / "corpus.txt")
     bk.finetune("classification", TINY, folder / "reviews.csv", output=folder / "runs/reviews", epochs=10)
     return folder

@@ -72,14 +72,16 @@ def shelf(tmp_path_factory, theirs):
         bk.Pipeline.create("classification", toy, labels=["a", "b"]).save(folder / name)
     bk.Pipeline.create("tagging", toy, labels=["PER", "LOC"]).save(folder / "runs/ner")
     bk.Pipeline.create("classification", toy, labels=["contradiction", "neutral", "entailment"]).save(folder / "nli")
+    bk.Pipeline.create("embedding", toy).save(folder / "embedder")
     shutil.unpack_archive(ROOT / "tests/fixtures/second_release.tar.xz", folder / "released")
     shutil.copy(folder / "released/lite/classification.tflite", folder / "intents.tflite")
-    return folder, {"NER": folder / "runs/ner", "mnli": folder / "nli", "cnn": theirs / "bart", "": toy}
+    by_ending = {"NER": folder / "runs/ner", "mnli": folder / "nli", "cnn": theirs / "bart"}
+    return folder, by_ending | {"all-MiniLM-L6-v2": folder / "embedder", "": toy}
 
 
 def run_command(words):
     output = Path(words[words.index("--output") + 1]) if "--output" in words else None
-    if output and words[0] == "finetune":
+    if output and words[0] in ("finetune", "pretrain", "prepare"):  # A page may show two ways to one result.
         shutil.rmtree(output, ignore_errors=True)
     for flag, toy_value in (("--steps", "2"), ("--size", "200"), ("--config", "bert_tiny")):
         if flag in words:

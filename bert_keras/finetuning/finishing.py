@@ -94,10 +94,16 @@ def _fits_thresholds(task: Task, request: Request) -> bool:
     return isinstance(task, HasThresholds) and task.threshold_setting not in request.given
 
 
-def announce_baseline(pipeline: Pipeline, data: LabelledData, frozen: FrozenModel) -> None:
+def frozen_evaluation(
+    pipeline: Pipeline, data: LabelledData, frozen: FrozenModel, fits_thresholds: bool = True
+) -> Evaluation | None:
+    """Scores the linear head by cross-validation, if there are enough rows for that."""
     examples, predictions = _cross_validated(pipeline, data, frozen)
-    if examples:
-        evaluation = _evaluation(data.task, examples, predictions, isinstance(data.task, HasThresholds))
+    return _evaluation(data.task, examples, predictions, fits_thresholds) if examples else None
+
+
+def announce_baseline(pipeline: Pipeline, data: LabelledData, frozen: FrozenModel) -> None:
+    if evaluation := frozen_evaluation(pipeline, data, frozen):
         log.info("A linear head on the frozen encoder has a cross-validated %s of %.3f.", *evaluation.main)
     if frozen.problem.are_exclusive and (doubted := int(np.sum(frozen.of_all_rows.doubt > 0.5))):
         looks = counted(doubted, "label looks wrong, and counts", "labels look wrong, and count")
@@ -167,11 +173,8 @@ def finish(
 
 
 def _frozen_baseline(pipeline: Pipeline, data: LabelledData, frozen: FrozenModel) -> list[Baseline]:
-    examples, predictions = _cross_validated(pipeline, data, frozen)
-    if not examples:
-        return []
-    _, score = _evaluation(data.task, examples, predictions, True).main
-    return [Baseline("the frozen encoder's cross-validated head", score)]
+    evaluation = frozen_evaluation(pipeline, data, frozen)
+    return [Baseline("the frozen encoder's cross-validated head", evaluation.main[1])] if evaluation else []
 
 
 def _calibrate(pipeline: Pipeline, examples: Sequence[Example]) -> tuple[float, dict[str, float]]:

@@ -34,7 +34,7 @@ class Monitor:
 
     def __init__(self, pipeline: Pipeline, examples: Sequence[Example], fits_thresholds: bool = False) -> None:
         self._pipeline, self.examples, self._losses = pipeline, examples, Scorer(pipeline.network)
-        self._fits_thresholds = fits_thresholds
+        self.fits_thresholds = fits_thresholds
         # Where one label dominates, the main score hardly sees the others, so epochs go by the mean over the labels.
         counts = Counter(label for example in examples for label in pipeline.task.schema.labels_in(example))
         has_labels = isinstance(pipeline.task, GrowsLabels) and len(counts) > 1
@@ -49,7 +49,7 @@ class Monitor:
 
     def evaluation(self) -> Evaluation:
         task = self._pipeline.task
-        if not (self._fits_thresholds and isinstance(task, HasThresholds)):
+        if not (self.fits_thresholds and isinstance(task, HasThresholds)):
             return self._pipeline.score(self.examples, SHOWN_MISTAKES)
         with self._pipeline.predicting() as predict:
             predictions = confidence.under_others_thresholds(task, self.examples, predict(self.examples))
@@ -60,9 +60,14 @@ class Monitor:
         self.latest = evaluation = self.evaluation()
         added = {"loss": self._losses(self._batches)["loss"]} if wants_loss and self._has_batches else {}
         if self._is_dominated:
-            added["macro_f1"] = metrics.macro_f1(evaluation.numbers(per_label=True), list(evaluation.label_counts))
+            added["macro_f1"] = self.deciding_score(evaluation)
         tensorboard.scalars("validation", evaluation.numbers(per_label=True) | added, step)
         return evaluation.numbers() | added
+
+    def deciding_score(self, evaluation: Evaluation) -> float:
+        if self._is_dominated:
+            return metrics.macro_f1(evaluation.numbers(per_label=True), list(evaluation.label_counts))
+        return evaluation.numbers()[self.deciding_metric]
 
     def show_internals(self, step: int, tensorboard: TensorBoardWriter) -> None:
         """Draws attention, and histograms of the weights and their gradients."""

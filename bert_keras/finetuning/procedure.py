@@ -205,6 +205,10 @@ def _fine_tune(
     to_beat = None
     if monitor and run.is_chief:
         to_beat = monitor.scores(0, run.folder.tensorboard, wants_loss=False)[monitor.deciding_metric]
+        cross_validated = finishing.frozen_evaluation(learner.pipeline, data, frozen, monitor.fits_thresholds)
+        # Where the head has bad luck on the few held-out rows, any change of the model would look like a gain.
+        if cross_validated and data.is_held_out.any():
+            to_beat = max(to_beat, monitor.deciding_score(cross_validated))
         log.info("Without fine-tuning: %s %.4f", monitor.deciding_metric, to_beat)
     frozen_model.install(learner.pipeline, frozen.starting_head)
     trained = training.train(run, learner, _with_guessed(data, frozen), monitor, settings, callbacks, to_beat)

@@ -112,7 +112,7 @@ def learn_held_out(
     repeated = np.resize(order, _OTHER_ROWS * passes * len(held_out))
     examples = [*list(held_out) * passes, *(others[int(row)] for row in repeated)]
     log.info("Learning from the %s too.", counted(len(held_out), "held-out example", "held-out examples"))
-    with log.without_warnings():  # The first stage has said what is amiss in the examples.
+    with log.silenced():  # The first stage has said what is amiss in the examples.
         stage, _ = stage_of(learner, examples, dataclasses.replace(plan, epochs=1, learning_rate=plan.rate / 2))
     run.train(dataclasses.replace(stage, name=LAST_STAGE))
 

@@ -66,7 +66,7 @@ def _before_fine_tuning(start: Checkpoint, lowercase: bool | None) -> Checkpoint
 
 
 def judge_of(start: Checkpoint, task: Task) -> Judge:
-    with log.without_warnings():  # The head is new, and is never used.
+    with log.silenced():  # The head is new, and is never used.
         pipeline = Pipeline.from_checkpoint(start, task)
     return EntityJudge(pipeline) if isinstance(task, Tagging) else TextJudge(pipeline)
 

@@ -31,15 +31,15 @@ class _Log(logging.LoggerAdapter):
                 write(record.getMessage(), file=sys.stderr)
 
     @contextlib.contextmanager
-    def without_warnings(self) -> Iterator[None]:
-        def is_no_warning(record: logging.LogRecord) -> bool:
-            return record.levelno < logging.WARNING
+    def silenced(self) -> Iterator[None]:
+        def drop(record: logging.LogRecord) -> bool:
+            return False
 
-        self.logger.addFilter(is_no_warning)
+        self.logger.addFilter(drop)
         try:
             yield
         finally:
-            self.logger.removeFilter(is_no_warning)
+            self.logger.removeFilter(drop)
 
 
 log = _Log(logging.getLogger("bert_keras"))

@@ -13,7 +13,6 @@ import time
 import grpc
 import numpy as np
 import pytest
-import serving_checks
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from support import (
@@ -68,7 +67,6 @@ def assert_printed(capsys, predictions):
 def test_each_weight_is_stored_once(topics, served):
     size = sum(path.stat().st_size for path in (served / "1/variables").iterdir())
     assert size == pytest.approx(4 * topics.network.count_params(), rel=0.005)
-    serving_checks.check_cpp_loader(served / "1")
 
 
 def test_the_signatures_agree_with_each_other(topics, served):

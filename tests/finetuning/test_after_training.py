@@ -237,6 +237,28 @@ def test_what_a_run_shows_in_tensorboard(run):
 
 
 @pytest.mark.slow
+def test_the_matrix_is_the_saved_models_after_an_interruption_and_an_early_stop(toy, run, tmp_path, logs):
+    def interrupt(epoch, _):
+        if epoch == 1:
+            raise KeyboardInterrupt
+
+    data, folder = (run / "train.csv", run / "dev.csv"), tmp_path / "run"
+    options = {"epochs": 30, "batch_size": 4, "learning_rate": 0.003, "patience": 3, "checkpoint_every": 16}
+    interrupting = keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        bk.finetune("classification", toy, *data, folder, callbacks=[interrupting], **options)
+    bk.finetune("classification", toy, *data, folder, **options)
+    assert "Resuming" in logs.text and "Stopping early" in logs.text
+
+    (event,) = EventAccumulator(str(folder / "logs/validation")).Reload().Tensors("confusion_counts")
+    _, _, *lines = event.tensor_proto.string_val[0].decode().splitlines()
+    shown = [[int(cell) for cell in line.strip("| ").split("|")[2:]] for line in lines]
+    model, (texts, gold) = bk.load(folder), zip(*noisy(200, 1), strict=True)
+    pairs = Counter(zip(gold, (answer["label"] for answer in model.predict(list(texts))), strict=True))
+    assert shown == [[pairs[right, given] for given in model.task.labels] for right in model.task.labels]
+
+
+@pytest.mark.slow
 def test_the_callback_shows_the_same_of_a_users_fit(toy, tmp_path):
     rows = noisy(8, 0)
     pipeline = bk.Pipeline.create("classification", toy, labels=["好", "差"])

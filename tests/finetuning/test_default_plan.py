@@ -24,6 +24,7 @@ from support import (
 import bert_keras as bk
 from bert_keras.finetuning import plan
 from bert_keras.finetuning.confidence import replayed, under_others_thresholds
+from bert_keras.finetuning.monitor import Monitor
 from bert_keras.finetuning.settings import Request
 from bert_keras.inference import task_selection
 from bert_keras.tasks import TASKS
@@ -108,6 +109,13 @@ def test_an_option_replaces_only_itself(toy, planned, tmp_path):
     bk.finetune("classification", toy, by_keyword(200, 0), output=tmp_path, max_length=16, epochs=chosen["epochs"])
     assert stored_settings(tmp_path) == chosen
     assert bk.load(tmp_path).checkpoint().checksum() == bk.load(planned[0]).checkpoint().checksum()
+
+
+def test_an_epoch_that_only_beats_the_heads_bad_luck_is_not_kept(toy, monkeypatch, logs):
+    """On the held-out rows, the head scores 0.2 and every epoch 0.4. By cross-validation, the head does far better."""
+    monkeypatch.setattr(Monitor, "scores", lambda _, step, *__, **___: {"accuracy": 0.4 if step else 0.2})
+    bk.finetune("classification", toy, by_keyword(120, 0), max_length=16, epochs=1)
+    assert "has not beaten the linear head" in logs.text
 
 
 def test_a_recipe_has_no_plan_and_says_that_it_has_not_learned(toy, tmp_path, logs):

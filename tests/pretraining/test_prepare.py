@@ -14,7 +14,8 @@ from support import WORDS, assert_close, run_example, toy_tokenizer
 import bert_keras as bk
 from bert_keras.cli import prepare
 from bert_keras.data import corpus_parts
-from bert_keras.pretraining import preparation
+from bert_keras.pretraining import parallel_preparation, preparation
+from bert_keras.system import remote
 
 IN_PROCESSES = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing", "--direct_num_workers=2"]
 LAYOUTS = {
@@ -103,3 +104,21 @@ def test_the_example_on_two_workers_ends_as_one_worker_does(toy, corpus, tmp_pat
     expected = bk.pretrain(corpus, tmp_path / "alone", model=toy, steps=30, batch_size=16, max_length=32).get_weights()
     for ours, theirs in zip(bk.BertPretrainer.from_pretrained(tmp_path / "run").get_weights(), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-4)
+
+
+def test_a_failure_of_the_store_is_left_to_the_runner_to_retry(tmp_path, monkeypatch):
+    def unavailable(*_):
+        raise remote.StoreError("503 Service Unavailable")
+
+    monkeypatch.setattr(parallel_preparation.Recipe, "tokenized", unavailable)
+    recipe = parallel_preparation.Recipe(toy_tokenizer().vocabulary, None, None)
+    with pytest.raises(remote.StoreError):
+        parallel_preparation._leave_stream((0, None), recipe, str(tmp_path))
+    assert not list(tmp_path.glob("*.npz"))
+
+
+def test_beams_handler_loads_the_model_that_a_side_input_names(toy, tmp_path):
+    bk.Pipeline.create("classification", toy, labels=["new", "newer"]).save(tmp_path / "new")
+    handler = bk.beam.ModelHandler(toy)
+    handler.update_model_path(str(tmp_path / "new"))
+    assert handler.load_model().task.labels == ("new", "newer")

@@ -44,7 +44,8 @@ def arm():
 @pytest.fixture(scope="module")
 def cases(files, theirs, tmp_path_factory):
     """Each decoder comes from a release's files. Each tokenizer is exported anew, in float32 and in int8."""
-    folder, found = tmp_path_factory.mktemp("arm"), {str(one["path"]): one["inputs"] for one in files.values()}
+    folder = tmp_path_factory.mktemp("arm")
+    found = {str(one["path"]): one["inputs"] for name, one in files.items() if name != "ids"}  # It needs raw text.
     texts = [row["text"] for row in EXAMPLES["classification"]] + ["Ada é 臺北 😀"]
     exported = {
         "ernie-SequenceClassification": "int8",  # WordPiece

@@ -47,6 +47,11 @@ def in_litert(relative):
     return tokenizing_in_litert(relative[1])
 
 
+def test_a_vertical_tab_gets_the_reference_ids(relative):
+    _, tokenizer, reference = relative
+    assert_same_ids(tokenizer, reference, ["one\vword and two \v words"])
+
+
 @pytest.mark.slow
 def test_relatives_get_the_reference_ids(relative):
     name, tokenizer, reference = relative
