@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bert_keras import samples
+from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.inference.pipeline import Pipeline
 from bert_keras.tasks.base.abilities import reads_masks
 from bert_keras.tasks.base.entities.task import EntityTask
-from bert_keras.text import made_up
 
 TEXTS = (
     "Ada Lovelace wrote the first program in London in 1843.",
@@ -66,9 +66,9 @@ def varied_texts() -> list[str]:
 
 
 def _made_up_texts(pipeline: Pipeline) -> Iterator[str]:
-    words, random = made_up.frequent_words(pipeline.vocabulary, _WORDS), np.random.default_rng(0)
+    words, random = _frequent_words(pipeline.vocabulary, _WORDS), np.random.default_rng(0)
     while True:
-        yield " ".join(made_up.sentence(words, random, 3, 15))
+        yield " ".join(_made_up_sentence(words, random, 3, 15))
 
 
 def _with_entities(pipeline: Pipeline, inputs: list[dict[str, Any]], made: Iterator[str]) -> list[dict[str, Any]]:
@@ -81,3 +81,19 @@ def _with_entities(pipeline: Pipeline, inputs: list[dict[str, Any]], made: Itera
         texts = list(itertools.islice(made, 100))
         found += [{"text": text} for text, own in zip(texts, pipeline.predict(texts), strict=True) if own["entities"]]
     return found[:_ENOUGH_FOUND]
+
+
+def _frequent_words(vocabulary: Vocabulary, count: int) -> list[str]:
+    """A vocabulary lists its words roughly by frequency."""
+    spelled = (spelling.decode(errors="replace") for spelling in vocabulary.spellings)
+    words = [text[1:] for text in spelled if text.startswith(" ") and text[1:].isalpha()]
+    ideographs = [word for word in words if len(word) == 1 and "\u4e00" <= word <= "\u9fff"]
+    longer = [word for word in words if len(word) > 1]
+    # In a Chinese vocabulary, the words are single characters.
+    is_chinese = len(ideographs) > len(words) / 3
+    return (ideographs if is_chinese else longer or words or ["a"])[:count]
+
+
+def _made_up_sentence(words: Sequence[str], random: np.random.Generator, fewest: int, most: int) -> list[str]:
+    length = random.integers(fewest, most + 1)
+    return [words[place] for place in random.integers(len(words), size=length)]

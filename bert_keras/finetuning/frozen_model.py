@@ -63,6 +63,7 @@ class FrozenModel(NamedTuple):
     first_head: Head  # Fitted without the held-out rows, which can then tell whether fine-tuning gains.
     starting_head: Head  # Fine-tuning starts from this one.
     guessed: Sequence[Example]  # Unlabelled texts with the labels that were guessed for them, to be trained on too.
+    is_small_update: bool  # The head rests more on what the old model knew than on the data.
 
 
 def suits(pipeline: Pipeline) -> bool:
@@ -125,8 +126,7 @@ def fit(
     def fitted(is_chosen: np.ndarray) -> Fit:
         if not known:
             return cross_validation.fit(problem.where(is_chosen))
-        own_past = Past(past.is_seen[rows][is_chosen], past.is_repeated[rows][is_chosen], past.is_known)
-        return head_update.fit(problem.where(is_chosen), old_head, is_known, own_past)
+        return head_update.fit(problem.where(is_chosen), old_head, is_known, past.of_rows(rows[is_chosen]))
 
     is_trained = ~is_held_out[rows]
     of_all_rows = fitted(np.ones(len(rows), bool))
@@ -155,7 +155,10 @@ def fit(
     # The best head already fits every training row, and would leave the encoder nothing to learn.
     trusted = problem.weighted(weights).where(is_trained)
     starting_head = of_training_rows.head if known else cross_validation.cautious_head(trusted)
-    return FrozenModel(rows, problem, of_all_rows, is_scored, weights, of_training_rows.head, starting_head, guessed)
+    is_small_update = bool(known) and head_update.stand_in_counts(problem.rows, is_known, past).sum() > len(rows)
+    return FrozenModel(
+        rows, problem, of_all_rows, is_scored, weights, of_training_rows.head, starting_head, guessed, is_small_update
+    )
 
 
 def _through_pooler(pipeline: Pipeline, vectors: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ from bert_keras.finetuning.cross_validation import Fit, Problem
 from bert_keras.finetuning.later_life import Past
 from bert_keras.finetuning.linear_heads import Head, Rows
 
-_FREEDOM_OF_KNOWN, _FREEDOM_OF_NEW = 20.0, 50.0  # How far a label's weights may move, as scikit-learn's C.
-_STAND_INS = 30  # For each label that the data lacks.
+_FREEDOM = 20.0  # How far a label's weights may move, as scikit-learn's C.
+_ROWS_TO_KEEP_A_LABEL = 30
 _SURENESS = (0.6, 1)  # Of a stand-in, against a typical answer. The less sure ones guard their label's borders.
-_KEPT_OF_SOURCE = 0.25
+_KEPT_OF_SOURCE = 0.35
 _INSISTING_ROUNDS = 5
 
 
@@ -22,7 +22,7 @@ def fit(problem: Problem, old_head: Head, is_known: np.ndarray, past: Past) -> F
     rows, are_exclusive = problem.rows, problem.are_exclusive
     start = _with_new_labels_unlikely(old_head, is_known, rows, are_exclusive)
     is_lacking = is_known & (rows.counts == 0)
-    freedom = np.where(is_known, _FREEDOM_OF_KNOWN, _FREEDOM_OF_NEW) * ~is_lacking
+    freedom = _FREEDOM * ~is_lacking
 
     # The data alone says which of its labels are doubtful. One that the user has changed is never in doubt.
     contradicts_model = _is_mistaken(start, rows, are_exclusive) & ~past.is_repeated
@@ -34,7 +34,7 @@ def fit(problem: Problem, old_head: Head, is_known: np.ndarray, past: Past) -> F
     if are_exclusive:
         problem = problem.weighted(1 - doubt * 0.98)
         problem = problem.weighted(problem.rows.reweighted(problem.balancing_weights()).weights)
-        hints = hints.followed_by(_stand_ins(start, is_known, is_lacking, rows))
+        hints = hints.followed_by(_stand_ins(start, is_known, stand_in_counts(rows, is_known, past), rows))
     problem = dataclasses.replace(problem, hints=hints)
 
     def fitted(own_rows: Rows) -> Head:
@@ -48,6 +48,13 @@ def fit(problem: Problem, old_head: Head, is_known: np.ndarray, past: Past) -> F
         problem = problem.weighted(problem.rows.weights * np.where(is_missed, 3, 1))
         head = fitted(problem.rows.followed_by(hints))
     return Fit(head, logits, doubt, cross_validation.mixture_of(logits, rows.targets, are_exclusive).loss)
+
+
+def stand_in_counts(rows: Rows, is_known: np.ndarray, past: Past) -> np.ndarray:
+    """[labels]: how many made-up vectors take the place of the rows that the model learned from and the data lacks."""
+    counts = rows.targets.sum(0)
+    wanted = np.minimum(_ROWS_TO_KEEP_A_LABEL - counts, past.absent_rows / is_known.sum()).clip(0)
+    return (np.where(counts > 0, wanted, _ROWS_TO_KEEP_A_LABEL) * is_known).astype(int)
 
 
 def _is_mistaken(head: Head, rows: Rows, are_exclusive: bool) -> np.ndarray:
@@ -64,10 +71,10 @@ def _with_new_labels_unlikely(head: Head, is_known: np.ndarray, rows: Rows, are_
     return Head(kernel, np.where(is_known, head.bias, np.median(head.bias[is_known])))
 
 
-def _stand_ins(head: Head, is_known: np.ndarray, is_lacking: np.ndarray, rows: Rows) -> Rows:
-    """Makes vectors for the labels that the data lacks, so that the labels which it has do not take their texts.
+def _stand_ins(head: Head, is_known: np.ndarray, counts: np.ndarray, rows: Rows) -> Rows:
+    """Makes `counts` vectors for each label, so that the labels with more rows in the data do not take its texts.
 
-    Each is a real row's vector, moved by the shortest way to where the old head is nearly as sure of the lacking label
+    Each is a real row's vector, moved by the shortest way to where the old head is nearly as sure of the wanted label
     as it typically is of its own answers. It stays a little like its source, as a text near the border would be.
     """
     kernel = head.kernel[:, is_known] - head.kernel[:, is_known].mean(1, keepdims=True)  # [width, known]
@@ -76,7 +83,7 @@ def _stand_ins(head: Head, is_known: np.ndarray, is_lacking: np.ndarray, rows: R
     likeness = kernel.T @ kernel  # [known, known]: the logits of a vector that points along each label's weights
     typical_logits = likeness / np.diag(likeness).clip(1e-9)[:, None] * np.median(logits.max(1))
 
-    labels = np.repeat(np.flatnonzero(is_lacking[is_known]), _STAND_INS)
+    labels = np.repeat(np.arange(is_known.sum()), counts[is_known])
     draw = np.random.default_rng(0)
     sources, sureness = draw.integers(len(logits), size=len(labels)), draw.uniform(*_SURENESS, (len(labels), 1))
     moves = (sureness * typical_logits[labels] - (1 - _KEPT_OF_SOURCE) * logits[sources]) @ np.linalg.pinv(

@@ -22,11 +22,15 @@ from bert_keras.tasks.base.task import Task
 
 
 class Past(NamedTuple):
-    """How the rows of a data set relate to those that the starting model was trained on. Each is [rows] of bool."""
+    """How the rows of a data set relate to those that the starting model was trained on."""
 
-    is_seen: np.ndarray  # The model was trained on the text, or on a near-copy of it.
-    is_repeated: np.ndarray  # It had the same label then.
+    is_seen: np.ndarray  # [rows]. The model was trained on the text, or on a near-copy of it.
+    is_repeated: np.ndarray  # [rows]. It had the same label then.
     is_known: bool  # Without a record, no row counts as seen, though any may have been.
+    absent_rows: int = 0  # The model learned from so many rows that the data does not have.
+
+    def of_rows(self, rows: np.ndarray) -> "Past":
+        return self._replace(is_seen=self.is_seen[rows], is_repeated=self.is_repeated[rows])
 
 
 def task_for_data(task: Task, examples: Sequence[Example]) -> Task:
@@ -91,9 +95,14 @@ def past_of(start: Checkpoint, task: Task, rows: TrainedRows) -> Past:
     if record is None:
         never = np.zeros(len(rows.texts), bool)
         was_pretrained_only = not (can_do(start, task) and start.has(task.head_description.name))
-        return Past(never, never, is_known=was_pretrained_only)
-    is_seen = near_copies.are_among(rows.texts, record.texts)
-    return Past(is_seen, near_copies.are_among(rows.labelled_texts, record.labelled_texts), record.is_complete)
+        trained_count = start.history.get("data", {}).get("train", {}).get("examples", 0)
+        return Past(never, never, was_pretrained_only, absent_rows=max(trained_count - len(never), 0))
+    return Past(
+        is_seen=near_copies.are_among(rows.texts, record.texts),
+        is_repeated=near_copies.are_among(rows.labelled_texts, record.labelled_texts),
+        is_known=record.is_complete,
+        absent_rows=int(np.sum(~near_copies.are_among(record.texts, rows.texts))),
+    )
 
 
 def record_after(start: Checkpoint, rows: TrainedRows, past: Past) -> TrainedRows:

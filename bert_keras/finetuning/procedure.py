@@ -169,25 +169,30 @@ def _planned(
     with run.strategy.scope():
         settings = plan.complete(request, start.config, task, workload.instances, plan.Knowledge(has_head, has_task))
 
-    # An encoder that learned from this data would forget the labels that it lacks, and no row could show that.
-    lacking = later_life.lacking_labels(start, task, data.labelled(data.examples)) if frozen else []
-    is_asked_to_adapt = bool(request.given.keys() & {"lora_rank", "freeze_layers", "add_tokens"})
-    trains_encoder = request.settled("trains_encoder", data.has_labels.any() and (is_asked_to_adapt or not lacking))
-    if lacking and not trains_encoder:
-        log.info(
-            "The data has no %s. So that the model keeps those labels, only its head is fitted, and no epoch is run. "
-            "To drop them and train the encoder too, name the others with --labels.",
-            listing(lacking),
-        )
     earlier = start.history.get("training", {}) if has_task else {}
     return dataclasses.replace(
         finishing.for_data(settings, data),
         fits_head=frozen is not None,
         classifier_pooling=pipeline.network.encoder.config.classifier_pooling,
-        trains_encoder=bool(trains_encoder),
+        trains_encoder=_trains_encoder(start, data, request, frozen),
         calibrate=request.settled("calibrate", earlier.get("calibrate", False)),
         abstain=request.settled("abstain", earlier.get("abstain")),
     )
+
+
+def _trains_encoder(start: Checkpoint, data: LabelledData, request: Request, frozen: FrozenModel | None) -> bool:
+    """An encoder would forget what the data does not repeat, and no row of the data could show that."""
+    lacking = later_life.lacking_labels(start, data.task, data.labelled(data.examples)) if frozen else []
+    reason = ""
+    if lacking:
+        reason = f"The data has no {listing(lacking)}. To drop those labels, name the others with --labels."
+    elif frozen and frozen.is_small_update and "epochs" not in request.given:
+        reason = "The data has few rows beside those that the model has learned. To train on both, repeat --train."
+    is_asked_to_adapt = bool(request.given.keys() & {"lora_rank", "freeze_layers", "add_tokens"})
+    trains_encoder = request.settled("trains_encoder", data.has_labels.any() and (is_asked_to_adapt or not reason))
+    if reason and not trains_encoder:
+        log.info("So that the model keeps what it knows, only its head is fitted, and no epoch is run. %s", reason)
+    return bool(trains_encoder)
 
 
 def _fine_tune(

@@ -13,7 +13,7 @@ from bert_keras import modeling
 from bert_keras.checkpoints.record import Head
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.config import BertConfig
-from bert_keras.data import label_columns
+from bert_keras.data import label_columns, label_lists
 from bert_keras.data.columns import LABEL, PAIR, TEXT, Column
 from bert_keras.data.examples import Example, on_disk
 from bert_keras.data.source import Report
@@ -22,8 +22,8 @@ from bert_keras.errors import InputError, check_range
 from bert_keras.settings.options import ReadOptions
 from bert_keras.system.deferred import keras, tf
 from bert_keras.system.reporting import log
-from bert_keras.tasks.base import label_lists, metrics, verdicts
 from bert_keras.tasks.base import labels as label_names
+from bert_keras.tasks.base import metrics, verdicts
 from bert_keras.tasks.base.abilities import (
     Calibrates,
     ChoosesLabels,

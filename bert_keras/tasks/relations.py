@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from bert_keras.config import BertConfig
 from bert_keras.data.columns import Column
 from bert_keras.data.examples import Example
 from bert_keras.data.source import Report
-from bert_keras.errors import InputError, listing
+from bert_keras.data.values import as_list, as_text
+from bert_keras.errors import InputError, listing, quote
 from bert_keras.settings.options import ReadOptions
 from bert_keras.system.deferred import keras, tf
 from bert_keras.tasks.base import labels as label_names
 from bert_keras.tasks.base import metrics, verdicts
-from bert_keras.tasks.base.entities import links, windows
-from bert_keras.tasks.base.entities.links import Relation
+from bert_keras.tasks.base.entities import windows
+from bert_keras.tasks.base.entities.annotations import entities_in, has_spans
 from bert_keras.tasks.base.entities.schema import EntitySchema
 from bert_keras.tasks.base.entities.scheme import Entity
 from bert_keras.tasks.base.entities.scorer import EntityScorer
@@ -35,13 +36,15 @@ from bert_keras_runtime.outputs import Labels, Outputs, Prediction, Span, text_o
 
 _PAIRED_IN_A_WINDOW = 128  # Entities. The cost of a window grows with the square of their number.
 _ROLES = ("subject", "object")
+# Annotation tools name the two ends of a relation, and its label, by these keys.
+_LINK_KEYS = (("subject", "head", "from_id"), ("object", "tail", "to_id"), ("label", "type", "relation", "predicate"))
 
 
 class RelationSchema(EntitySchema):
     def settle_conventions(
         self, examples: Iterator[Example], options: ReadOptions, report: Report
     ) -> Iterator[Example]:
-        return super().settle_conventions(map(links.with_numbered_ends, examples), options, report)
+        return super().settle_conventions(map(_with_numbered_ends, examples), options, report)
 
     def prepare(self, example: Example, labelled: bool, notes: Counter[str]) -> Example:
         if not labelled:
@@ -50,9 +53,9 @@ class RelationSchema(EntitySchema):
             raise InputError(f'{example.where} has {listing(example)}. Give it "relations" too, or use the task spans.')
         if "text" in example and "tags" not in example:
             example.setdefault("entities", [])
-        listed = links.listed_entities(example)
+        listed = _listed_entities(example)
         example = super().prepare(example, labelled, notes)
-        example["relations"] = links.resolve(example, example["entities"] if listed is None else listed)
+        example["relations"] = _resolved_links(example, example["entities"] if listed is None else listed)
         return example
 
     def labels_in(self, example: Example) -> Sequence[str]:
@@ -262,3 +265,59 @@ def _one_for_each_span(found: Found) -> tf.Tensor:
 def _both_ways(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """[entities] -> the same along the axis of subjects, and along that of objects."""
     return tf.reshape(values, [-1, 1, 1]), tf.reshape(values, [1, -1, 1])
+
+
+class Relation(NamedTuple):
+    subject: tuple[int, int]  # Start and end.
+    object: tuple[int, int]
+    label: str
+
+
+def _with_numbered_ends(example: Example) -> Example:
+    """Makes each relation (subject, object, label), where the first two are places in the example's entities."""
+    if "relations" not in example:
+        return example
+    entities = list(as_list(example.get("entities")) or [])
+    ids = {str(e["id"]): place for place, e in enumerate(entities) if isinstance(e, dict) and "id" in e}
+
+    def place_of(end: Any) -> Any:
+        if isinstance(end, dict | list | tuple) and "text" in example and "tags" not in example:
+            entities.append(end)  # If it is listed too, the two become one.
+            example["entities"] = entities
+            return len(entities) - 1
+        return ids.get(str(end)) if ids else end
+
+    given, numbered = example["relations"], []
+    relations = as_list(given if as_text(given).strip() else [])
+    for relation in [given] if relations is None else relations:
+        if isinstance(relation, dict):
+            parts = [next((relation[key] for key in keys if key in relation), None) for keys in _LINK_KEYS]
+        else:
+            parts = as_list(relation) or []
+        if len(parts) != 3 or not isinstance(parts[2], str):
+            raise _misfit(example, relation)
+        places = [place_of(end) for end in parts[:2]]
+        if not all(hasattr(place, "__index__") for place in places):
+            raise _misfit(example, relation)
+        numbered.append((*map(int, places), parts[2]))
+    example["relations"] = numbered
+    return example
+
+
+def _listed_entities(example: Example) -> list[Entity] | None:
+    """Returns the entities in the order that the file gives, if they are not spelled by tags."""
+    return entities_in(example, Counter()) if has_spans(example) else None
+
+
+def _resolved_links(example: Example, entities: list[Entity]) -> list[Relation]:
+    for relation in example["relations"]:
+        if not all(0 <= place < len(entities) for place in relation[:2]):
+            raise _misfit(example, relation)
+    return sorted({Relation(entities[s][:2], entities[o][:2], label) for s, o, label in example["relations"]})
+
+
+def _misfit(example: Example, relation: Any) -> InputError:
+    return InputError(
+        f"{example.where}: the relation {quote(relation, 120)} does not join two of the example's entities. Expected "
+        '"subject", "object" and "label", where each end is an entity, its id, or its place from 0. Correct it.'
+    )

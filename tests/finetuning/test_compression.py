@@ -81,7 +81,7 @@ def test_exits_learn_from_unlabelled_text_and_leave_the_classifier_as_it_was(wit
     before = bk.load(with_exits, early_exit=False, exit_threshold=0).predict(TEXTS)
     texts = [example["text"] for example in reviews(160, 2)]
     bk.finetune("classification", with_exits, texts, output=tmp_path / "run", early_exit=True, epochs=10, batch_size=16)
-    assert "Holding out 20 examples" in logs.text  # To choose the threshold on.
+    assert "Holding out 24 examples" in logs.text  # To choose the threshold on.
     assert bk.load(tmp_path / "run", exit_threshold=0).predict(TEXTS) == [p | {"exit_layer": 3} for p in before]
     first = bk.load(tmp_path / "run", exit_threshold=1).predict(TEXTS)
     assert {p["exit_layer"] for p in first} == {1}
@@ -172,7 +172,11 @@ def test_a_student_with_another_vocabulary_learns_from_the_teacher_alone(name, s
     unlabelled = [{field: value for field, value in example.items() if field not in hidden} for example in examples]
 
     read, in_graph = [], Pipeline.in_graph
-    spy = lambda self, f, inputs: read.extend(inputs if f.__name__ == "read" else ()) or in_graph(self, f, inputs)  # noqa: E731
+
+    def spy(self, function, inputs, *rest):
+        read.extend(inputs if function.__name__ == "read" else ())
+        return in_graph(self, function, inputs, *rest)
+
     monkeypatch.setattr(Pipeline, "in_graph", spy)
     student = bk.distill(tmp_path / "teacher", small_model, unlabelled, epochs=250, batch_size=8, learning_rate=5e-3)
     assert len(read) == len(examples) * (2 if name == "embedding" else 1)

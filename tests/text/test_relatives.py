@@ -16,7 +16,7 @@ from tokenizing import assert_same_ids, reference_for, tokenizing_in_litert, wit
 import bert_keras as bk
 from bert_keras.checkpoints.vocabulary import Vocabulary
 from bert_keras.data.text_files import TextFile
-from bert_keras.text import composition
+from bert_keras.text import normalization
 from bert_keras.text.pair_table import PairTable
 from bert_keras.text.traced import Traced
 
@@ -133,7 +133,7 @@ def test_another_kind_of_sentencepiece_model_works_in_tensorflow_alone():
 
 def composed(text):
     return "".join(
-        map(chr, composition.composed(Traced.of(tf.constant([*map(ord, text), 0]))).code_points.numpy()[:-1])
+        map(chr, normalization.composed(Traced.of(tf.constant([*map(ord, text), 0]))).code_points.numpy()[:-1])
     )
 
 
@@ -161,5 +161,5 @@ def test_a_pair_table_is_a_dict(entries):
 
 @pytest.mark.parametrize("text", ["m\u00f3\u0331m", "\u1ecd\u0301 \u1ec7", "\ud55c\uae00", ""])
 def test_a_text_that_is_composed_already_keeps_each_characters_place(text):
-    traced = composition.composed(Traced.of(tf.constant(list(map(ord, text)), tf.int32)))
+    traced = normalization.composed(Traced.of(tf.constant(list(map(ord, text)), tf.int32)))
     assert traced.firsts.numpy().tolist() == traced.lasts.numpy().tolist() == list(range(len(text)))
