@@ -19,6 +19,8 @@ import pytest
 import support
 import toys  # noqa: F401
 
+from bert_keras.export.saved_model import fresh_process, verification
+
 gc.set_threshold(50_000)  # Tracing makes millions of objects, which the default would scan again and again.
 pytest.register_assert_rewrite("serving_checks", "public_surface")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -32,6 +34,18 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["BERT_KERAS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def check_of_exports():
+    """A new process for each SavedModel would cost minutes in all, so only the tests that ask for it get one."""
+    real, verification._in_fresh_process = verification._in_fresh_process, fresh_process.responses_to
+    return real
+
+
+@pytest.fixture
+def exports_checked_in_a_fresh_process(check_of_exports, monkeypatch):
+    monkeypatch.setattr(verification, "_in_fresh_process", check_of_exports)
 
 
 @pytest.fixture(scope="session")

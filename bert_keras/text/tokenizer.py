@@ -246,7 +246,8 @@ class Tokenizer(keras.Layer):
     def _split_strings(self) -> Any:
         signature = [tf.TensorSpec([None], tf.string)]
         split = functools.partial(self.split, trims=self.vocabulary.trims_offsets)
-        return tf.function(lambda texts: split(unicode.decode_strings(texts)), signature, autograph=False)
+        function = tf.function(lambda texts: split(unicode.decode_strings(texts)), signature, autograph=False)
+        return function.get_concrete_function()  # Otherwise TensorFlow warns of retracing after a few tokenizers.
 
     def split(self, text: Text, read_masks: bool = False, trims: bool = True) -> Tokens:
         """The tokens of a batch. Special tokens in the text stay text, but for the mask if `read_masks`."""

@@ -12,13 +12,20 @@ def main(folder: str) -> None:
     for file in importlib.metadata.files("tensorflow-text") or ():
         if file.match("python/ops/*.so") or file.match("python/ops/*.dylib"):
             tf.load_op_library(str(file.locate()))
+    print(responses_to(sys.stdin.read(), folder))
+
+
+def responses_to(requests: str, folder: str) -> str:
+    """Both the requests and the responses are JSON, with the tensors of each signature by name."""
+    import tensorflow as tf
+
     model = tf.saved_model.load(folder)
     responses = {}
-    for name, inputs in json.load(sys.stdin).items():
+    for name, inputs in json.loads(requests).items():
         specs = model.signatures[name].structured_input_signature[1]
         outputs = model.signatures[name](**{field: tf.constant(v, specs[field].dtype) for field, v in inputs.items()})
         responses[name] = {field: values.numpy().tolist() for field, values in outputs.items()}
-    print(json.dumps(responses, default=bytes.decode))
+    return json.dumps(responses, default=bytes.decode)
 
 
 if __name__ == "__main__":

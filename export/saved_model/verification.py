@@ -74,10 +74,15 @@ def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, A
     payload = {
         name: {field: values.numpy().tolist() for field, values in inputs.items()} for name, inputs in requests.items()
     }
+    responses = json.loads(_in_fresh_process(json.dumps(payload, default=bytes.decode), str(folder)))
+    return {name: {field: np.array(values) for field, values in outputs.items()} for name, outputs in responses.items()}
+
+
+def _in_fresh_process(requests: str, folder: str) -> str:
     script = Path(__file__).with_name("fresh_process.py")
     result = subprocess.run(
-        [sys.executable, "-P", str(script), str(folder)],
-        input=json.dumps(payload, default=bytes.decode),
+        [sys.executable, "-P", str(script), folder],
+        input=requests,
         capture_output=True,
         text=True,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},  # This process holds the memory of every GPU.
@@ -88,5 +93,4 @@ def ask_fresh_process(folder: Path, requests: dict[str, Tensors]) -> dict[str, A
             f"The export did not run in a fresh process ({reason}), so it was not published. "
             "A task or a layer of your own must be made of TensorFlow ops alone."
         )
-    responses = json.loads(result.stdout.splitlines()[-1])
-    return {name: {field: np.array(values) for field, values in outputs.items()} for name, outputs in responses.items()}
+    return result.stdout.splitlines()[-1]

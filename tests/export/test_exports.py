@@ -11,6 +11,7 @@ import threading
 import time
 
 import grpc
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -285,3 +286,16 @@ def test_the_limit_of_nine_in_ten_holds_without_data():
     assert agreement.judge(expected, expected[1:11] + expected[10:], "int8").startswith("90.0%")
     with pytest.raises(bk.InputError, match=r"only 89.0% of 100 answers to built-in"):
         agreement.judge(expected, expected[1:12] + expected[11:], "int8")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("exports_checked_in_a_fresh_process")
+def test_a_model_that_calls_python_is_not_published(tmp_path):
+    def doubled(values):
+        return tf.ensure_shape(tf.numpy_function(lambda array: 2 * array, [values], tf.float32), [None, 1])
+
+    inputs = keras.Input((1,), name="number")
+    model = keras.Model(inputs, keras.layers.Lambda(doubled, output_shape=(1,), name="twice")(inputs))
+    with pytest.raises(bk.InputError, match="fresh process"):
+        bk.export.saved_model(model, tmp_path / "serving")
+    assert not (tmp_path / "serving/1").exists()

@@ -73,10 +73,14 @@ def test_it_abstains_on_unknown_intents_more_than_on_its_own(intents):
 
 @pytest.mark.slow
 def test_one_more_intent_is_learned_and_the_others_stay(intents):
-    grown = bk.finetune("classification", intents, banking("train", slice(20, 21), 30) + banking("train", each=5))
-    difference = grown.evaluate(banking("test"), against=intents)["difference"]
-    assert difference > -0.02
-    assert grown.evaluate(banking("test", slice(20, 21)))["accuracy"] > 0.8
+    """How much an intent takes from the others depends on how like them it is, so three are tried."""
+    differences, accuracies = [], []
+    for new in (slice(20, 21), slice(21, 22), slice(22, 23)):
+        grown = bk.finetune("classification", intents, banking("train", new, 30) + banking("train", each=5))
+        differences.append(grown.evaluate(banking("test"), against=intents)["difference"])
+        accuracies.append(grown.evaluate(banking("test", new))["accuracy"])
+    assert np.mean(differences) > -0.02
+    assert np.mean(accuracies) > 0.8
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def test_a_checkpoint_is_exported_to_the_working_folder_and_through_a_link(toy, 
 
 
 @pytest.mark.slow
-def test_no_export_holds_a_text_a_path_or_the_hosts_name(toy, tmp_path, monkeypatch, logs):
+def test_no_export_holds_a_text_a_path_or_the_hosts_name(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "markedhost")
     private = tmp_path / "markedfolder"
     base = shutil.copytree(toy, private / "markedbase")
@@ -93,7 +93,7 @@ def test_no_export_holds_a_text_a_path_or_the_hosts_name(toy, tmp_path, monkeypa
     table.write_text("markedcolumn,label\n" + "".join(f"{row['text']} markedtext,{row['label']}\n" for row in ROWS))
     options = {"epochs": 40, "learning_rate": 3e-3, "max_length": 32, "text_column": "markedcolumn"}
     bk.finetune("classification", base, table, table, private / "markedrun", **options)
-    assert "markedrun/logs holds some of your texts" in logs.text
+    assert "logs/" in (private / "markedrun/.gitignore").read_text().splitlines()
     model, exports = bk.load(private / "markedrun"), tmp_path / "exports"
     index = bk.Index.build(bk.load(base), table, private / "markedindex", text_column="markedcolumn")
 

@@ -14,8 +14,8 @@ from bert_keras.system.deferred import tf
 from bert_keras.tasks.search import exact_strings
 from bert_keras.text import flat
 
-_MOST_WEIGHT = 0.4
-_HALF_HELD_LENGTH = 64  # In tokens. The vector of a text of this length has lost about half of its words.
+_WEIGHT_OF_FULL_MATCH, _WEIGHT_OF_LONG_TEXTS = 0.4, 0.3
+_HALF_HELD_LENGTH = 48  # In tokens. The vector of a text of this length has lost about half of its words.
 _SATURATION, _LENGTH_EFFECT = 1.5, 0.75  # BM25's k1 and b.
 _UNIT = 2.0**-20  # Weights are stored as whole numbers, which no quantizer touches.
 
@@ -42,7 +42,8 @@ def weight_for(best: Any, whole: Any, mean_length: float, maximum: Any = np.maxi
     it is strong evidence if the `best` document scores nearly what the `whole` query could.
     """
     found = best / maximum(maximum(whole, best), 1e-9)
-    return _MOST_WEIGHT * maximum(found**8, mean_length / (mean_length + _HALF_HELD_LENGTH))
+    lost = mean_length**2 / (mean_length**2 + _HALF_HELD_LENGTH**2)
+    return maximum(_WEIGHT_OF_FULL_MATCH * found**8, _WEIGHT_OF_LONG_TEXTS * lost)
 
 
 def lead_of(word: str, holders: int, documents: int, has_flat_codes: bool) -> float:
