@@ -65,6 +65,7 @@ model.evaluate("a.csv")["f1"].upper()
 """
 
 
+@pytest.mark.slow
 def test_a_users_mypy_accepts_the_examples_and_finds_mistakes_in_the_installed_package(wheel, tmp_path):
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     scripts = shutil.copytree(ROOT / "examples", tmp_path / "scripts", ignore=shutil.ignore_patterns("*.html"))

@@ -32,6 +32,7 @@ def test_a_model(expected, name):
     assert_close(bk.load(name).predict(TEXTS), expected["classifier"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", STOPPED_RUNS)
 def test_a_stopped_run_ends_with_the_settings_that_it_stored(expected, run, logs):
     model, rows, options = STOPPED_RUNS[run]

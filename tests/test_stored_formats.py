@@ -35,6 +35,7 @@ def test_a_model_folder():
     assert bk.load(STORED / "model").predict("ada lives")["embedding"] == pytest.approx(EXPECTED["embedding"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_keras_file_in_a_process_that_has_only_imported_the_package():
     inputs = {
         name: ids.numpy().tolist() for name, ids in bk.Tokenizer.from_pretrained(STORED / "model")("ada lives").items()
@@ -73,6 +74,7 @@ def test_a_training_checkpoint_resumes(tmp_path, monkeypatch, logs):
     assert bk.load("run").predict("ada lives")["embedding"] == pytest.approx(EXPECTED["embedding_after_run"], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["finetune", "early_exit", "distill"])
 def test_a_stopped_run_ends_as_the_release_would_have_ended_it(unzipped, run, logs):
     options = {"output": run, "epochs": 4, "batch_size": 4, "learning_rate": 0.01, "checkpoint_every": 1}

@@ -57,6 +57,7 @@ def test_a_stopped_run_is_converted_and_finishes_from_its_step(expected, run, lo
     assert finished.evaluate(rows)[finished.task.main_metric] > 0.6
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_known_and_is_not_taken_for_one_on_other_data(expected):
     options = OPTIONS | {"epochs": 3, "learning_rate": 0.01, "eval_share": 0.1, "abstain": 0.1, "calibrate": True}
     kept = bk.finetune("classification", "base", ROWS, output="finished", **options)

@@ -68,7 +68,7 @@ def _is_repeated_warning(record: logging.LogRecord) -> bool:
 
 def counted(count: float, one: str, several: str) -> str:
     """As in `counted(1, "text was", "texts were")`, which gives "1 text was"."""
-    return f"{count:,} {one if count == 1 else several}"
+    return f"{count:,.15g} {one if count == 1 else several}"
 
 
 def with_count(count: int, note: str) -> str:

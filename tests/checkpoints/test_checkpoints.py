@@ -204,6 +204,7 @@ def test_a_save_that_dies_after_its_commit_reads_as_the_new_model(toy, tmp_path,
     assert "value" in bk.load(tmp_path).predict("a")
 
 
+@pytest.mark.slow
 def test_a_shared_block_is_stored_once_and_pretrains(corpus, tmp_path):
     toy_pretrainer(share_layers=True, embedding_size=8).save_pretrained(tmp_path / "start", toy_tokenizer())
     bk.pretrain(

@@ -98,6 +98,7 @@ def test_stdin_streams_in_order_and_a_closed_pipe_is_quiet(toy):
     assert process.returncode == 141
 
 
+@pytest.mark.slow
 def test_a_mistake_is_one_message_and_status_2(toy):
     result = cli("evaluate", "--model", toy, "--data", "missing.csv")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)

@@ -28,6 +28,8 @@ import bert_keras as bk
 from bert_keras.export import agreement
 from bert_keras.export.saved_model import batching_config, json_answers, signatures
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tagger(toy):
@@ -39,7 +41,6 @@ def fixed_tagger(tagger, tmp_path_factory):
     return bk.export.tflite(tagger, tmp_path_factory.mktemp("lite") / "model.tflite", inputs="text", fixed_length=32)
 
 
-@pytest.mark.slow
 def test_the_printed_request_gets_a_small_answer_and_padding_would_spoil_others(tagger, tmp_path, logs):
     folder = bk.export.saved_model(tagger, tmp_path)
     assert re.search(r"tensorflow/serving:\d+\.\d+\.\d+ ", logs.text)
@@ -142,7 +143,6 @@ def test_weights_stay_aligned(fixed_tagger):
     assert {(b.DataAsNumpy().ctypes.data - content.ctypes.data) % 16 for b in buffers if b.DataLength()} == {0}
 
 
-@pytest.mark.slow
 def test_the_example_page_in_chromium(tagger, fixed_tagger, tmp_path):
     chromium = shutil.which("chromium") or unavailable("chromium is not on PATH")
     shutil.copy(ROOT / "examples/highlight_entities.html", tmp_path / "index.html")
@@ -181,7 +181,6 @@ def metadata_schema(tmp_path_factory):
         return runpy.run_path(wheel.extract("mediapipe/tasks/metadata/metadata_schema_py_generated.py", folder))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("task", "settings"), [("classification", {"labels": ["好", "bad"]}), ("embedding", {})])
 def test_a_mediapipe_file_follows_the_schema(toy, tmp_path, metadata_schema, task, settings, logs):
     pipeline = bk.Pipeline.create(task, toy, **settings)

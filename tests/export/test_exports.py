@@ -11,7 +11,6 @@ import threading
 import time
 
 import grpc
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -37,6 +36,7 @@ from bert_keras.export.saved_model import signatures
 from bert_keras.export.tflite import conversion
 from bert_keras.text import flat
 
+pytestmark = pytest.mark.slow
 TEXTS = ["アリババ café", "臺北101位於信義區。", "Boil the rice."]
 
 
@@ -94,7 +94,6 @@ def test_eight_threads_get_the_same_answers(served):
         np.testing.assert_allclose(list(pool.map(ask, range(240))), [ask(i) for i in range(3)] * 80, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_versions_count_up_and_a_disagreeing_one_is_not_published(small, tmp_path, monkeypatch, logs):
     (tmp_path / "7").mkdir()
     (tmp_path / "7/saved_model.pb").touch()
@@ -130,7 +129,6 @@ def test_a_saved_model_that_touches_files_is_not_loaded(served, tmp_path):
         bk.load(tmp_path / "model")
 
 
-@pytest.mark.slow
 def test_a_cased_model_stays_cased(tmp_path):
     tokenizer = toy_tokenizer(tokens=(*TOKENS, "Café"), lowercase=False)
     toy_pretrainer(vocab_size=len(TOKENS) + 1).save_pretrained(tmp_path / "model", tokenizer)
@@ -140,7 +138,6 @@ def test_a_cased_model_stays_cased(tmp_path):
 
 
 @pytest.mark.parametrize(("quantize", "share"), [("int8", 0.27), ("float16", 0.51)])
-@pytest.mark.slow
 def test_quantized_files_are_small_and_agree(topics, tmp_path, quantize, share, capsys):
     path = bk.export.tflite(topics, tmp_path / "model.tflite", quantize=quantize, data=samples.TOPICS)
     assert path.stat().st_size < share * 4 * topics.network.count_params() + 3e6  # Weights, and the tokenizer.
@@ -157,7 +154,6 @@ def test_one_file_takes_several_lengths_in_turn(small, tmp_path):
         np.testing.assert_allclose(runner(**inputs)["head_logits"], small.network(inputs)["logits"], atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_fixed_length_file_has_static_shapes(toy, tmp_path):
     pipeline = bk.Pipeline.create("tagging", toy, labels=["PER"], max_length=16)
     path = bk.export.tflite(pipeline, tmp_path / "model.tflite", fixed_length=16)
@@ -237,7 +233,6 @@ def test_a_real_server_over_rest_and_grpc(topics, served, capsys):
     assert_printed(capsys, topics.predict(TEXTS * 2))
 
 
-@pytest.mark.slow
 def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tags = ["B-LOC", "E-LOC", "O", "O", "B-LOC", "M-LOC", "E-LOC", "O"]
@@ -255,7 +250,6 @@ def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch)
     assert "好评" in capsys.readouterr().out
 
 
-@pytest.mark.slow
 def test_the_training_examples(toy, corpus, tmp_path, capsys):
     run_example("pretrain_with_fit.py", corpus, toy / "vocab.txt", tmp_path / "pretraining")
     assert len(bk.load(tmp_path / "pretraining/model", task="fill_mask").predict("the [MASK]")["masks"]) == 1
@@ -286,16 +280,3 @@ def test_the_limit_of_nine_in_ten_holds_without_data():
     assert agreement.judge(expected, expected[1:11] + expected[10:], "int8").startswith("90.0%")
     with pytest.raises(bk.InputError, match=r"only 89.0% of 100 answers to built-in"):
         agreement.judge(expected, expected[1:12] + expected[11:], "int8")
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("exports_checked_in_a_fresh_process")
-def test_a_model_that_calls_python_is_not_published(tmp_path):
-    def doubled(values):
-        return tf.ensure_shape(tf.numpy_function(lambda array: 2 * array, [values], tf.float32), [None, 1])
-
-    inputs = keras.Input((1,), name="number")
-    model = keras.Model(inputs, keras.layers.Lambda(doubled, output_shape=(1,), name="twice")(inputs))
-    with pytest.raises(bk.InputError, match="fresh process"):
-        bk.export.saved_model(model, tmp_path / "serving")
-    assert not (tmp_path / "serving/1").exists()

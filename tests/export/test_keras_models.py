@@ -131,6 +131,7 @@ def test_a_fixed_int8_file_is_checked_on_the_users_data(tmp_path, logs):
         (None, lambda x: tf.numpy_function(np.tanh, [x], tf.float32), bk.export.saved_model),
     ],
 )
+@pytest.mark.usefixtures("exports_checked_in_a_fresh_process")
 def test_a_layer_that_cannot_be_exported_is_named(tmp_path, before, after, export):
     (tokenizer, encoder), text = parts(), string("text")
     culprit = keras.layers.Lambda(

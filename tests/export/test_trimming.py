@@ -11,6 +11,7 @@ import bert_keras as bk
 from bert_keras.cli import export as export_command
 from bert_keras.text import trimming
 
+pytestmark = pytest.mark.slow
 TEXTS = ["good film", "ada lives in paris. 臺北 is red", "who left?"]
 
 
@@ -43,9 +44,7 @@ def model(toy):
     return bk.finetune("classification", toy, EXAMPLES["classification"], epochs=40, learning_rate=3e-3, max_length=16)
 
 
-@pytest.mark.parametrize(
-    "kind", ["bert_keras", "huggingface", "tflite", pytest.param("saved_model", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("kind", ["bert_keras", "huggingface", "tflite", "saved_model"])
 def test_every_export_answers_the_corpus_as_before(model, tmp_path, kind):
     model.save(tmp_path / "model")
     with (tmp_path / "corpus.csv").open("w", newline="") as file:
@@ -64,7 +63,6 @@ def test_the_agreement_is_measured_on_texts_that_were_not_trimmed_by(model, tmp_
     assert " 0.0% are unchanged" in logs.text
 
 
-@pytest.mark.slow
 def test_an_index_keeps_its_keywords(toy, tmp_path):
     index = bk.Index.build(
         bk.load(toy, "embedding"), ["smith left rome", "the sky is blue", "bad food"], tmp_path / "index"
@@ -75,7 +73,6 @@ def test_an_index_keeps_its_keywords(toy, tmp_path):
         assert_close([[hit["id"], hit["score"]] for hit in ours], [[hit["id"], hit["score"]] for hit in theirs])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", RELATIVES)
 def test_a_relative_survives_hugging_faces_format(name, tmp_path):
     save_toy_relative(name, tmp_path / "toy", layers=1)

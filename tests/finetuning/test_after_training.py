@@ -136,6 +136,7 @@ def test_the_calibration_error_by_hand():
     assert summed.calibration_error() == pytest.approx((abs(0.9 - 0.5) + abs(0.6 - 1)) / 2)
 
 
+@pytest.mark.slow
 def test_calibration_finds_the_temperature_of_least_loss_and_travels(run, tmp_path):
     def logits(model):
         return np.log([list(answer["scores"].values()) for answer in model.stream(run / "dev.csv")]) @ [-1, 1]

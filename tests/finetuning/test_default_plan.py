@@ -108,6 +108,7 @@ def test_a_run_says_its_plan_stops_by_itself_and_ends_with_a_report(planned):
     assert "has not learned" not in said
 
 
+@pytest.mark.slow
 def test_an_option_replaces_only_itself(toy, planned, tmp_path):
     chosen = stored_settings(planned[0])
     bk.finetune("classification", toy, by_keyword(200, 0), output=tmp_path, max_length=16, epochs=chosen["epochs"])
@@ -122,6 +123,7 @@ def test_an_epoch_that_only_beats_the_heads_bad_luck_is_not_kept(toy, monkeypatc
     assert "has not beaten the linear head" in logs.text
 
 
+@pytest.mark.slow
 def test_a_recipe_has_no_plan_and_says_that_it_has_not_learned(toy, tmp_path, logs):
     rows, held_out = by_keyword(200, 0), by_keyword(100, 1)
     bk.finetune("classification", toy, rows, held_out, tmp_path, recipe="default", learning_rate=1e-7, max_length=16)
@@ -141,6 +143,7 @@ def test_a_mean_pooled_classifier_is_a_plain_bert_to_other_libraries(toy, tmp_pa
     assert_close(exported.predict(texts), model.predict(texts), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_saved_model_has_learned_the_held_out_rows_too(toy):
     """Each row has a word of its own, so the held-out ones can only be learned from themselves."""
     draw = random.Random(0)
@@ -152,6 +155,7 @@ def test_the_saved_model_has_learned_the_held_out_rows_too(toy):
     assert changed == {row["text"] for row in rows}
 
 
+@pytest.mark.slow
 def test_eval_rows_that_are_near_copies_of_training_rows_are_left_out(toy, logs):
     rows, fresh = by_keyword(30, 0), by_keyword(20, 1)
     copies = [row | {"text": f"RE: {row['text'].upper()}!"} for row in rows[:12]]
@@ -160,6 +164,7 @@ def test_eval_rows_that_are_near_copies_of_training_rows_are_left_out(toy, logs)
     assert 15 <= model.history["data"]["eval"]["examples"] <= 20
 
 
+@pytest.mark.slow
 def test_cut_texts_are_named_as_the_cause(toy, logs):
     rows = [(f"{'the sky is blue ' * 4}{word} {n}", word) for n in range(8) for word in ("good", "bad")]
     bk.finetune("classification", toy, rows, max_length=8, epochs=1)

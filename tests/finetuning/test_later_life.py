@@ -25,12 +25,14 @@ def odds(model):
     return [answer["scores"]["up"] / answer["scores"]["down"] for answer in model.predict(TEXTS)]
 
 
+@pytest.mark.slow
 def test_known_labels_keep_their_rows_and_those_that_the_data_lacks_stay(classifier):
     grown = bk.finetune("classification", classifier, [("red sky", "colour"), ("good", "up")], **UNCHANGED)
     assert grown.task.labels == ("down", "up", "colour")
     assert odds(grown) == pytest.approx(odds(bk.load(classifier)), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_given_labels_replace_the_set_and_data_that_shares_none_gets_a_new_head(classifier):
     rows = [("red sky", "colour"), ("good", "up")]
     replaced = bk.finetune("classification", classifier, rows, labels=["up", "colour"], **UNCHANGED)
@@ -58,6 +60,7 @@ def test_every_task_with_labels_learns_a_new_one_and_keeps_one_that_is_absent(to
     assert scores.get(f"recall/{absent}", scores.get("entity_f1")) > 0.7
 
 
+@pytest.mark.slow
 def test_ids_for_only_some_of_the_labels_keep_the_head(classifier):
     again = bk.finetune("classification", classifier, [("good sky", "1"), ("good rome", "1")], **UNCHANGED)
     assert again.task.labels == ("down", "up")
@@ -114,6 +117,7 @@ def test_every_export_abstains_as_the_model_does(classifier, tmp_path):
         assert_close(bk.load(path).predict(TEXTS), expected)
 
 
+@pytest.mark.slow
 def test_an_encoder_that_was_tuned_in_a_users_model_becomes_a_model_folder(toy, tmp_path):
     encoder, inputs = bk.BertEncoder.from_pretrained(toy), toy_tokenizer()(TEXTS)
     model = keras.Model(encoder.input, keras.layers.Dense(1)(encoder.output["pooled_output"]))

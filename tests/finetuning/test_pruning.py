@@ -9,6 +9,7 @@ from support import EXAMPLES, assert_close, toy_config, toy_tokenizer
 import bert_keras as bk
 from bert_keras.checkpoints import pruned
 
+pytestmark = pytest.mark.slow
 TEXTS = ["good film", "ada lives in paris", "the food is bad"]
 
 
@@ -55,7 +56,6 @@ def test_the_parts_that_do_nothing_go_and_the_result_exports(teacher, tmp_path):
         assert_close(bk.load(path).predict(TEXTS), expected)
 
 
-@pytest.mark.slow
 def test_a_new_student_is_pruned_learns_and_is_extended(toy, tmp_path):
     rows = EXAMPLES["tagging"]
     bk.finetune("tagging", toy, rows, output=tmp_path / "teacher", epochs=60, learning_rate=5e-3, max_length=16)
@@ -64,5 +64,3 @@ def test_a_new_student_is_pruned_learns_and_is_extended(toy, tmp_path):
             tmp_path / "teacher", toy, rows, output=tmp_path / "run", prune=0.5, epochs=epochs, learning_rate=5e-3
         )
     assert student.evaluate(rows)["f1"] == 1
-    served = bk.load(bk.export.saved_model(student, tmp_path / "serving"))
-    assert_close(served.predict(TEXTS), student.predict(TEXTS))

@@ -101,6 +101,7 @@ def test_a_blank_is_no_label_yet_in_a_round_of_several_labels(tmp_path):
     assert [row["labels"] for row in read(write_csv(tmp_path / "a.csv", rows), "multilabel")] == [["a", "b"], []]
 
 
+@pytest.mark.slow
 def test_a_taggers_missed_spurious_and_mistyped_entities_are_found(toy, tmp_path):
     draw, rows = random.Random(0), []
     for _ in range(90):
@@ -148,6 +149,7 @@ def test_unlabelled_vectors_help_where_they_are_on_topic_and_do_no_harm_elsewher
     assert np.mean(gains["on"]) > 0.03 and np.mean(gains["off"]) > -0.005
 
 
+@pytest.mark.slow
 def test_no_near_copy_of_a_scored_row_is_among_the_unlabelled_texts(toy, logs):
     train, held, others = rows_of(30, 3), rows_of(15, 4), ["ada left", "john smith is in the film", "who is bob?"]
     copies = [f"{row['text'].upper()}!" for row in [*train, *held]]

@@ -145,6 +145,7 @@ def test_frozen_blocks_stay_frozen_and_a_model_on_the_encoders_own_tensors_saves
     assert len(loaded.trainable_weights) == len(model.trainable_weights) < len(model.weights)
 
 
+@pytest.mark.slow
 def test_added_tokens_get_the_ids_of_tokenizers_and_start_from_their_pieces(toy, tmp_path):
     added, text = ["COVID", "语言", "paris", "COVID"], "covid19 [MASK] 使用语言 parisian"
     reference = tokenizers.BertWordPieceTokenizer({token: index for index, token in enumerate(TOKENS)})

@@ -51,6 +51,7 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_hundred_switches_under_load_lose_no_request_mix_no_answer_and_free_each_model(files, tmp_path, monkeypatch):
     monkeypatch.setattr(versions, "_SECONDS_BETWEEN_LOOKS", 3600)  # The test looks by itself.
     paths, path = [files[name]["path"] for name in ("classification", "multilabel")], tmp_path / "model.tflite"

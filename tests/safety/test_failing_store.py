@@ -58,6 +58,7 @@ def checksum(url):
     return formats.read(url).checksum()
 
 
+@pytest.mark.slow
 def test_a_model_is_replaced_whole_or_not_at_all_and_a_users_files_stay(store, toy):
     old, new = bk.load(toy), bk.load(toy)
     new.network.encoder.pooler.dense.bias.assign_add(keras.ops.ones(32))

@@ -72,6 +72,7 @@ def test_a_private_file_stays_private_when_it_is_replaced(toy, tmp_path):
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o600, 0o600]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_exported_to_the_working_folder_and_through_a_link(toy, tmp_path, monkeypatch):
     for name in ("here", "real"):
         (tmp_path / name).mkdir()

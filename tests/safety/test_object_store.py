@@ -55,6 +55,7 @@ def bucket(store):
     return f"s3://{name}"
 
 
+@pytest.mark.slow
 def test_from_data_to_answers_without_a_local_path(store, bucket, toy, logs):
     store.pipe(f"{bucket}/train.csv", TABLE.encode())
     bk.load(toy).save(f"{bucket}/start")
@@ -91,6 +92,7 @@ def test_what_is_not_ours_is_refused_and_so_is_a_password(store, bucket, toy):
         bk.load(f"{bucket}/missing")
 
 
+@pytest.mark.slow
 def test_a_model_is_the_old_one_or_the_new_one_wherever_its_upload_stops(store, bucket, toy, monkeypatch):
     old, new = (bk.Pipeline.create("classification", toy, labels=labels) for labels in (["a", "b"], ["a", "b", "c"]))
     system, found = remote.opened(bucket)[0], []

@@ -89,6 +89,7 @@ def sequential(encoder):
     return keras.Sequential([toy_tokenizer(), encoder, pooled, keras.layers.Dense(1)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [sequential, Subclassed])
 def test_any_kind_of_keras_model_trains_on_a_list_of_texts(toy, make):
     model = make(bk.BertEncoder.from_pretrained(toy))

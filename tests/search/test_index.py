@@ -166,6 +166,7 @@ def test_filters_are_those_of_plain_python(embedder, tmp_path):
             index.search("film", where=where)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_an_index_holds_what_its_files_hold_through_any_edits_and_renamings(embedder, tmp_path, seed):
     draw, folder = random.Random(seed), tmp_path / "index"
@@ -188,6 +189,7 @@ def test_an_index_holds_what_its_files_hold_through_any_edits_and_renamings(embe
             del expected[edited], rows[edited]
 
 
+@pytest.mark.slow
 def test_a_source_that_has_lost_most_of_itself_changes_nothing_unless_that_is_confirmed(embedder, tmp_path):
     file, folder = tmp_path / "faq.csv", tmp_path / "index"
     file.write_text("id,text\n1,ada\n2,bob\n3,sky\n")
@@ -267,6 +269,7 @@ def test_ids_are_free_and_another_files_row_numbers_replace_nothing(embedder, tm
     assert held(index) == {"1": "good film", "2": "blue", "3": "red"}
 
 
+@pytest.mark.slow
 def test_a_document_stays_while_any_source_holds_it_and_makes_way_for_an_id(embedder, tmp_path):
     def build(name, *lines):
         (tmp_path / name).write_text("\n".join(lines))

@@ -50,6 +50,7 @@ def test_bart_generates_as_transformers_does_and_survives_export(theirs, tmp_pat
     assert ours == model.task == dataclasses.replace(bk.load(exported).task, early_stopping=ours.early_stopping)
 
 
+@pytest.mark.slow
 def test_gpt2_stops_at_each_of_its_end_tokens(theirs, tmp_path):
     whole = bk.load(theirs / "gpt2-CausalLM", max_new_tokens=8)
     inputs = whole.tokenizer("No.")

@@ -35,6 +35,7 @@ def span_logits(outputs, row):
     return (queries @ keys.T)[..., None] + starts[:, None] + ends
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_length", [12, 64])
 def test_the_decoders_equal_brute_force(max_length):
     task, tokenizer = (

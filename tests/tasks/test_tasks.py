@@ -101,6 +101,7 @@ def test_entities_across_window_edges_are_found_once_and_whole(toy):
         ]
 
 
+@pytest.mark.slow
 def test_a_character_model_reads_raw_text_as_it_was_trained(toy):
     text = "臺北101位於ada信義區。"
     tags = ["B-LOC", *["I-LOC"] * 3, "O", "O", "O", "O", "B-PER", "I-PER", *["O"] * 4]

@@ -28,6 +28,7 @@ def first_loss(model, *data, **options):
     return model.fit(*data, verbose=0, shuffle=False, **options).history["loss"][0]
 
 
+@pytest.mark.slow
 def test_sample_and_class_weights_count_as_in_keras(pipeline):
     network, weights = pipeline.network, np.array([3.0, 0.5, 3.0, 0.5])
     network.compile(keras.optimizers.SGD(0.0))
@@ -145,6 +146,7 @@ def test_callbacks_see_every_epoch_and_can_stop_a_run_for_good(toy, corpus, tmp_
     assert "val_mlm_loss" in history.history
 
 
+@pytest.mark.slow
 def test_a_run_with_lora_frozen_layers_and_added_tokens(toy, tmp_path):
     options = {"lora_rank": 2, "freeze_layers": 1, "add_tokens": ["foodfilm"], "epochs": 30, "learning_rate": 1e-2}
     model = bk.finetune("classification", toy, EXAMPLE, output=tmp_path, **options)

@@ -27,6 +27,7 @@ def stop_after(step):
     return [keras.callbacks.LambdaCallback(on_train_batch_end=on_train_batch_end)]
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_skipped_and_a_finished_model_is_kept(toy, tmp_path, logs):
     def run(folder, **more):
         options = {"epochs": 5, "batch_size": 4, "checkpoint_every": 1, "learning_rate": 0.01}
@@ -50,6 +51,7 @@ def test_a_damaged_checkpoint_is_skipped_and_a_finished_model_is_kept(toy, tmp_p
     assert not (tmp_path / "run/checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_pretraining_does_not_resume_from_other_starting_weights(corpus, tmp_path):
     start, model = tmp_path / "start", toy_pretrainer()
     model.save_pretrained(start, toy_tokenizer())

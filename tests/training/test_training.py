@@ -70,6 +70,7 @@ def test_the_optimizer_against_its_formula(corrects):
     np.testing.assert_allclose(weight, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"accumulation_steps": 3}, {"jit_compile": True}], ids=str)
 def test_accumulation_and_xla_equal_the_plain_step(batch, options):
     (expected, expected_logs), (actual, logs) = after_one_step(batch), after_one_step(batch, **options)
@@ -114,6 +115,7 @@ def test_plain_fit_pretrains_logs_and_saves(corpus, tmp_path):
         tf.nest.map_structure(np.testing.assert_array_equal, loaded(inputs), model(inputs))
 
 
+@pytest.mark.slow
 def test_a_keras_file_trains_on_as_if_it_had_never_been_saved(batch, tmp_path):
     model = toy_pretrainer()
     model.compile(bk.create_optimizer(1e-2, 10, bias_correction=False), accumulation_steps=2)
@@ -126,6 +128,7 @@ def test_a_keras_file_trains_on_as_if_it_had_never_been_saved(batch, tmp_path):
     tf.nest.map_structure(np.testing.assert_array_equal, loaded.get_weights(), model.get_weights())
 
 
+@pytest.mark.slow
 def test_keras_callbacks_keep_the_best_epoch_of_a_task(toy, tmp_path):
     pipeline = bk.Pipeline.create("classification", toy, labels=["up", "down"])
     network, data = pipeline.network, pipeline.dataset(EXAMPLES["classification"], batch_size=3)
@@ -143,6 +146,7 @@ def test_keras_callbacks_keep_the_best_epoch_of_a_task(toy, tmp_path):
         network.fit(data, verbose=0)
 
 
+@pytest.mark.slow
 def test_a_run_with_two_phases_logs_everything(toy, corpus, tmp_path):
     bk.pretrain(
         corpus,
@@ -211,6 +215,7 @@ def test_ctrl_c_saves_and_fine_tuning_resumes_exactly(toy, tmp_path, monkeypatch
     )
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_passed_off_as_one_from_new_weights(tmp_path, logs):
     start = toy_pretrainer()
     start.save_pretrained(tmp_path / "start", toy_tokenizer())

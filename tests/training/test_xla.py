@@ -20,8 +20,8 @@ CASES = {name: (name, {}, rows) for name, rows in EXAMPLES.items()} | {
     "windows": ("classification", {"windows": True}, LONG + EXAMPLES["classification"]),
     "crf": ("tagging", {"crf": True}, EXAMPLES["tagging"]),
 }
-QUICK = ("tagging",)
-LIKE_CLASSIFICATION = ("multilabel", "regression", "next_sentence", "toy_task")  # Their batches have its shapes.
+# The batches and the losses of these are those of "windows", "crf" or "relations".
+LIKE_ANOTHER = ("classification", "multilabel", "regression", "next_sentence", "toy_task", "tagging", "spans")
 
 
 def losses_and_gradients(network, batch, parts, jit_compile):
@@ -37,20 +37,10 @@ def losses_and_gradients(network, batch, parts, jit_compile):
     return np.concatenate([np.ravel(one) for one in function(*batch)])
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *((name, 1) for name in QUICK),
-        *(
-            pytest.param((name, 2 if name in ("windows", "crf") else 1), marks=pytest.mark.slow)
-            for name in CASES
-            if name not in (*QUICK, *LIKE_CLASSIFICATION)
-        ),
-    ],
-    ids=str,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [name for name in CASES if name not in LIKE_ANOTHER])
 def test_losses_and_gradients_equal_the_plain_paths(toy, case):
-    (name, settings, rows), parts = CASES[case[0]], case[1]
+    (name, settings, rows), parts = CASES[case], 2 if case in ("windows", "crf") else 1
     pipeline = bk.finetune(name, toy, rows, epochs=1e-3, learning_rate=0.0, max_length=16, **settings)
     batches = TrainingBatches(pipeline.task, read_labelled(pipeline.task, rows, {}), pipeline.featurize, 5, 0)
     shapes = static_shapes.StaticShapes(batches.batch, range(4), batches.largest, parts)
@@ -126,6 +116,7 @@ def test_a_gpu_that_cannot_be_used_is_pointed_out(tmp_path, monkeypatch, logs, f
     assert remedy in logs.text if remedy else "NVIDIA" not in logs.text
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_the_remedy(toy, monkeypatch):
     def greedy(self, means, batch_mean):
         petabyte = tf.ones([2**24, 2**24 * tf.cast(means["loss"] > -1, tf.int32)])
