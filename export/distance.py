@@ -51,11 +51,13 @@ def _parts(value: Any, path: tuple[Hashable, ...] = (), floor: float = 0.0) -> I
 
     Numbers count as they are. Anything that has a score, such as an entity, is a dimension of that length.
 
-    What follows from the scores of all labels is left out, so that a near tie which rounding tips is a small error.
+    What follows from the scores of all labels counts only where it contradicts them. So a near tie which
+    rounding tips is a small error.
     """
     if isinstance(value, Mapping):
         fields = {name: inner for name, inner in value.items() if name not in _IGNORED}
         if "scores" in fields and fields.keys() <= _OF_SCORES:
+            yield (*path, "shortfalls"), _shortfalls(fields)
             fields = {"scores": fields["scores"]}
         elif isinstance(fields.get("score"), float):
             score = fields.pop("score")
@@ -76,6 +78,17 @@ def _parts(value: Any, path: tuple[Hashable, ...] = (), floor: float = 0.0) -> I
             (*path, *(item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)),
             np.ones(1),
         )
+
+
+def _shortfalls(fields: Mapping[str, Any]) -> np.ndarray:
+    """Returns how far an answer's `score`, and that of its `label`, lie below the best of its `scores`.
+
+    Both are 0 in a sound answer, whichever label wins a near tie.
+    """
+    scores = fields["scores"]
+    best = max(scores.values() if isinstance(scores, Mapping) else np.ravel(scores), default=0.0)
+    of_label = scores.get(fields["label"], 0.0) if isinstance(scores, Mapping) and "label" in fields else best
+    return np.array([best - np.max(fields.get("score", best)), best - of_label], float)
 
 
 def _identity(fields: Mapping[str, Any]) -> tuple[Hashable, ...]:

@@ -160,8 +160,11 @@ def _say_progress(
     gains = opinions.agreement - np.r_[before.learn(earlier).agreement, before.agreement(last)]
     gain = weights @ gains
     is_clear = gain > max(np.linalg.norm(weights * (gains - gain)), 0.005)  # That is its standard error.
-    verdict = "so another round is likely to help" if is_clear else "which is no clear gain, so you may stop here"
-    log.info("The last %s changed that by %+.3f, %s.", counted(last_round, "row", "rows"), gain, verdict)
+    verdict = (
+        "so another round is likely to help" if is_clear else "so they brought no clear gain, and you may stop here"
+    )
+    without = weights @ opinions.agreement - gain
+    log.info("Without the last %s, that estimate is %.2f, %s.", counted(last_round, "row", "rows"), without, verdict)
 
 
 def _row(task: Task, example: Example, place: int, guess: Any) -> setting_up.Row:

@@ -38,9 +38,9 @@ def dump(layers: dict[str, keras.Layer]) -> Weights:
 
 def effective(owner: keras.Layer, variable: keras.Variable) -> np.ndarray:
     """Returns the value that a plain layer would need to compute what `owner` does."""
-    array = np.asarray(variable.numpy())
     if variable.name == "embeddings" and isinstance(owner, keras.layers.Embedding):
         return np.asarray(basic_layers.table_of(owner), np.float32)
+    array = np.asarray(variable.numpy())
     if variable.name == "kernel" and owner.quantization_mode == "int8":
         array = array / owner.kernel_scale.numpy()
     elif owner.quantization_mode and variable.name == "kernel":

@@ -163,7 +163,9 @@ class Snapshot:
         strings = {key: word for text in texts for key, word in exact_strings.in_document(text).items()}
         leads = self.leads(strings, has_flat_codes)
         entries = [(key, renumbered[place], lead) for key, (own, lead) in leads.items() for place in own if lead]
-        hashes, documents, own_leads = map(np.array, zip(*entries, (-1, 0, 0.0), strict=True))
+        # These match nothing. TFLite's converter fails on a table whose values are all the same.
+        fillers = [(-1, 0, 0.0), (-(2**40), 0, 1.0)]
+        hashes, documents, own_leads = map(np.array, zip(*entries, *fillers, strict=True))
         return keywords.Tables(
             starts=np.cumsum([0, *map(len, places)]),
             documents=np.append(renumbered[np.concatenate(places)], 0),

@@ -42,7 +42,8 @@ def tick_labels(labels: Sequence[str]) -> tuple[list[str], list[str]]:
     from matplotlib import font_manager
 
     fonts, lacking = list[str](), {ord(character) for label in labels for character in label}
-    installed = sorted({font.name for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name})
+    regular = (font for font in font_manager.fontManager.ttflist if font.weight in (400, "normal"))  # Others warn.
+    installed = sorted({font.name for font in regular if "Last Resort" not in font.name})
     for name in ("DejaVu Sans", *installed):
         if not lacking:
             break

@@ -22,6 +22,7 @@ def convert(traced: dict[str, Any], stand_ins: StandIns) -> schema.ModelT:
         tf.saved_model.save(tracing.module_of(traced), folder, traced)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=list(traced))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        converter.exclude_conversion_metadata = True  # Adding it would parse and write the whole model once more.
         if stand_ins.quantize != "none":  # The converter quantizes the weights that have no stand-in.
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.target_spec.supported_types = [tf.float16] if stand_ins.quantize == "float16" else []

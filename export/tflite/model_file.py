@@ -132,13 +132,15 @@ def append_description(path: Path, pipeline: Pipeline, of_file: dict[str, Any]) 
 
 @contextlib.contextmanager
 def appending(path: Path) -> Iterator[Path]:
-    """Gives a folder whose files end up in a zip after the model, as is TFLite's convention. A checksum follows."""
+    """Gives a folder whose files end up in a zip after the model, as is TFLite's convention, with a checksum."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
         with zipfile.ZipFile(path, "a") as archive:
             for file in sorted(Path(folder).iterdir()):
                 archive.writestr(zipfile.ZipInfo(file.name), file.read_bytes())
-            archive.comment = bytes(snapshot.CHECKSUM_BYTES)
+            archive.infolist()[-1].comment = bytes(snapshot.CHECKSUM_BYTES)
     with path.open("r+b") as model:
-        *_, (_, checksum) = snapshot.checksummed_parts(model, path.stat().st_size - snapshot.CHECKSUM_BYTES)
-        model.write(snapshot.CHECKSUM_COMMENT % checksum)
+        *_, (_, checksum) = snapshot.checksummed_parts(model, path.stat().st_size - snapshot.ENDING_BYTES)
+        comment = snapshot.comment_for(checksum, ending=model.read())
+        model.seek(-snapshot.ENDING_BYTES, os.SEEK_END)
+        model.write(comment)

@@ -20,9 +20,11 @@ from zlib_ng import zlib_ng
 
 from bert_keras_runtime.errors import InputError, quote
 
-# A file of ours ends in a zip, whose comment is the checksum of all the bytes before it.
-CHECKSUM_COMMENT = b"crc32:%08x"
-CHECKSUM_BYTES = len(CHECKSUM_COMMENT % 0)
+# A file of ours ends in a zip, and the comment of its last entry is the checksum of all the other bytes. The zip itself
+# has no comment, since simple readers expect its end record in the file's last 22 bytes.
+_CHECKSUM_COMMENT, _END_RECORD_BYTES = b"crc32:%08x", 22
+CHECKSUM_BYTES = len(_CHECKSUM_COMMENT % 0)
+ENDING_BYTES = CHECKSUM_BYTES + _END_RECORD_BYTES
 _BYTES_AT_ONCE = 2**18  # So few stay in the CPU's cache between being read, summed and written.
 # Where these fields stand in their tables' lists of offsets, by TFLite's schema.
 _SUBGRAPHS, _SIGNATURES, _OPERATORS, _SIGNATURE_KEY, _SIGNATURE_SUBGRAPH = 8, 18, 10, 8, 12
@@ -36,6 +38,11 @@ def checksummed_parts(file: BinaryIO, size: int) -> Iterator[tuple[memoryview, i
         yield buffer[:count], checksum
 
 
+def comment_for(checksum: int, ending: bytes) -> bytes:
+    """Returns the comment that a file's `ending` must begin with. `checksum` is of the bytes before that."""
+    return _CHECKSUM_COMMENT % zlib_ng.crc32(ending[CHECKSUM_BYTES:], checksum)
+
+
 class Snapshot:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
@@ -44,12 +51,12 @@ class Snapshot:
         weakref.finalize(self, self.file.close)
         checksum = 0
         with path.open("rb", buffering=0) as original:
-            for part, checksum in checksummed_parts(original, os.fstat(original.fileno()).st_size - CHECKSUM_BYTES):  # noqa: B007
+            for part, checksum in checksummed_parts(original, os.fstat(original.fileno()).st_size - ENDING_BYTES):  # noqa: B007
                 self.file.write(part)
             ending = original.read()
         self.file.write(ending)
         self.file.flush()
-        self.is_whole = ending == CHECKSUM_COMMENT % checksum
+        self.is_whole = ending.startswith(comment_for(checksum, ending))
         self.content_id = f"{self.file.tell():x}-{checksum:08x}"
 
     @contextlib.contextmanager

@@ -227,12 +227,11 @@ def test_relatives_train_and_export(name, corpus, tmp_path):
     expected = pipeline.predict(inputs)
     assert [entity["text"] for entity in expected[0]["entities"]][:2] == ["bob", "paris"]
 
-    folder = bk.export.saved_model(pipeline, tmp_path / "serving")
-    serving_checks.check_ops(folder)
-    serving_checks.check_cpp_loader(folder)
-    for export in (
-        folder,
-        bk.export.tflite(pipeline, tmp_path / "model.tflite"),
-        bk.export.checkpoint(pipeline, tmp_path / "theirs"),
-    ):
+    exports = [bk.export.checkpoint(pipeline, tmp_path / "theirs")]
+    if "xlm" not in name:  # Its graph has only the ops of ALBERT's tokenizer and of RoBERTa's encoder.
+        folder = bk.export.saved_model(pipeline, tmp_path / "serving")
+        exports += [folder, bk.export.tflite(pipeline, tmp_path / "model.tflite")]
+        serving_checks.check_ops(folder)
+        serving_checks.check_cpp_loader(folder)
+    for export in exports:
         assert_close(bk.load(export).predict(inputs), expected)

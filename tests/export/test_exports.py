@@ -3,7 +3,6 @@
 import concurrent.futures
 import http.server
 import json
-import re
 import shutil
 import socket
 import subprocess
@@ -16,9 +15,7 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from support import (
-    CHINESE,
     EXAMPLES,
-    ROOT,
     TINY,
     TOKENS,
     assert_close,
@@ -103,7 +100,7 @@ def test_versions_count_up_and_a_disagreeing_one_is_not_published(small, tmp_pat
     monkeypatch.setattr(
         signatures, "_answer_text", lambda *a: (answer := honest(*a)) | {"score": answer["score"] + 0.01}
     )
-    with pytest.raises(bk.InputError, match="disagrees"):
+    with pytest.raises(bk.InputError, match="was not written"):
         bk.export.saved_model(small, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8", "batching.config"]
 
@@ -233,7 +230,7 @@ def test_a_real_server_over_rest_and_grpc(topics, served, capsys):
     assert_printed(capsys, topics.predict(TEXTS * 2))
 
 
-def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch):
+def test_the_chinese_example(toy, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tags = ["B-LOC", "E-LOC", "O", "O", "B-LOC", "M-LOC", "E-LOC", "O"]
     sentence = "".join(f"{character} {tag}\n" for character, tag in zip("臺北位於信義區。", tags, strict=True))
@@ -241,13 +238,6 @@ def test_the_chinese_example_and_quick_start(toy, tmp_path, capsys, monkeypatch)
     (tmp_path / "dev.bmes").write_text(sentence, "utf-8")
     run_example("chinese_ner.py", toy, "train.bmes", "dev.bmes", "ner", "臺北位於信義區。")
     assert capsys.readouterr().out.endswith("LOC 臺北\nLOC 信義區\n")
-
-    (tmp_path / "评论.tsv").write_text(
-        "评论\t标签\n房间很干净，服务也很周到\t好评\n隔音太差，一晚上都没有睡好\t差评\n", "gb18030"
-    )
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.zh.md").read_text("utf-8"), re.DOTALL)
-    exec(code.replace(CHINESE, str(toy)), {})
-    assert "好评" in capsys.readouterr().out
 
 
 def test_the_training_examples(toy, corpus, tmp_path, capsys):

@@ -7,9 +7,10 @@ import random
 import numpy as np
 import openpyxl
 import pytest
-from support import EXAMPLES, LETTERS, cli
+from support import EXAMPLES, LETTERS
 
 import bert_keras as bk
+from bert_keras.cli import main
 from bert_keras.finetuning import cross_validation, frozen_vectors, self_training
 from bert_keras.finetuning.linear_heads import Rows
 from bert_keras.tasks import TASKS
@@ -158,14 +159,17 @@ def test_no_near_copy_of_a_scored_row_is_among_the_unlabelled_texts(toy, logs):
 
 
 @pytest.mark.slow
-def test_the_commands_take_several_files(toy, tmp_path):
+def test_the_commands_take_several_files(toy, tmp_path, logs):
+    def run(*words):
+        main.run(list(map(str, words)))
+
     files = [write_csv(tmp_path / f"{seed}.csv", rows_of(24, seed)) for seed in range(3)]
     common = ("--task", "classification", "--model", toy)
     labelled = ("--labelled", files[0], "--labelled", files[1])
-    done = cli("suggest", *common, "--data", files[2], *labelled, "--count", 5, "--output", tmp_path / "next.csv")
-    assert "The last 24 rows" in done.stderr, done.stderr
+    run("suggest", *common, "--data", files[2], *labelled, "--count", 5, "--output", tmp_path / "next.csv")
+    assert "the last 24 rows" in logs.text
     train = ("--train", files[0], "--train", files[1], "--train", tmp_path / "next.csv", "--keep_layers", 1)
-    cli("finetune", *common, *train, "--unlabelled", files[2], "--epochs", 1, "--output", tmp_path / "run", check=True)
+    run("finetune", *common, *train, "--unlabelled", files[2], "--epochs", 1, "--output", tmp_path / "run")
     assert bk.load(tmp_path / "run").network.encoder.config.num_hidden_layers == 1
-    done = cli("review", *common[:2], "--model", tmp_path / "run", "--data", files[0], "--output", tmp_path / "r.csv")
-    assert f"Using {toy}" in done.stderr, done.stderr
+    run("review", *common[:2], "--model", tmp_path / "run", "--data", files[0], "--output", tmp_path / "r.csv")
+    assert f"Using {toy}" in logs.text

@@ -58,7 +58,7 @@ def test_relatives_get_the_reference_ids(relative):
     sentences = [
         line.split("\t")[0] for f in ("dev", "train") for line in TextFile(shared(f"data/sst2/{f}.tsv")).lines()
     ]
-    texts = sentences + udhr()
+    texts = sentences[:872] + sentences[872::10] + udhr()  # The training set has many phrases of each sentence.
     if name == XLM_ROBERTA:  # SentencePiece composes this Bengali vowel, as in training. `tokenizers` does not.
         assert tokenizer.tokenize("\u0998\u09c7\u09be")["ids"] == reference.encode("\u0998\u09cb").ids[1:-1]
         texts = [text.replace("\u09c7\u09be", "\u09cb") for text in texts]

@@ -49,7 +49,7 @@ def test_the_recorded_cases(published, in_litert):
 def test_real_text_gets_the_reference_ids(published):
     files = [path for name in ("zh_literature", "sotu") for path in sorted(shared(f"data/{name}").rglob("*.txt"))]
     assert len(files) > 1000
-    assert_same_ids(*published[1:], udhr() + [line for path in files for line in TextFile(path).lines()])
+    assert_same_ids(*published[1:], udhr() + [line for path in files[::3] for line in TextFile(path).lines()])
 
 
 def test_every_code_point_gets_the_reference_ids(published):

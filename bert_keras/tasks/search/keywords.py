@@ -102,6 +102,5 @@ class Tables(NamedTuple):
         """Returns [batch, documents]: the sum of the leads of the strings that a query and a document share."""
         highs, lows = (tf.equal(hashes[:, half : half + 1], self.string_hashes[:, half]) for half in (0, 1))
         is_asked = tf.math.unsorted_segment_sum(flat.integers(highs & lows), rows, batch) > 0  # [batch, entries]
-        cells = tf.reshape(flat.column(tf.range(batch) * documents) + self.string_documents, [-1])
-        leads = tf.cast(tf.reshape(flat.integers(is_asked) * self.string_leads, [-1]), tf.float32)
-        return tf.reshape(tf.math.unsorted_segment_sum(leads, cells, batch * documents), [-1, documents]) * _UNIT
+        leads = tf.cast(flat.integers(is_asked) * self.string_leads, tf.float32) * _UNIT
+        return tf.transpose(tf.math.unsorted_segment_sum(tf.transpose(leads), self.string_documents, documents))
