@@ -59,7 +59,7 @@ def _parts(value: Any, path: tuple[Hashable, ...] = (), floor: float = 0.0) -> I
         if "scores" in fields and fields.keys() <= _OF_SCORES:
             yield (*path, "shortfalls"), _shortfalls(fields)
             fields = {"scores": fields["scores"]}
-        elif isinstance(fields.get("score"), float):
+        elif isinstance(fields.get("score"), float | np.floating):
             score = fields.pop("score")
             yield (*path, _identity(fields)), np.array([score - floor])
             fields = {name: inner for name, inner in fields.items() if isinstance(inner, list)}
@@ -94,7 +94,8 @@ def _shortfalls(fields: Mapping[str, Any]) -> np.ndarray:
 def _identity(fields: Mapping[str, Any]) -> tuple[Hashable, ...]:
     """Returns what tells one scored thing from another: its labels and offsets, and those of the entities it joins."""
     identity: list[Hashable] = []
-    for name, value in fields.items():
+    for name, given in fields.items():
+        value = given.decode(errors="replace") if isinstance(given, bytes) else given
         if isinstance(value, Mapping):
             identity.append(_identity(value))
         elif isinstance(value, str | int):

@@ -13,7 +13,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from javascript_clients import run_node
 from public_surface import check_signatures
-from support import EXAMPLES, assert_close, save_toy_relative, toy_pretrainer, toy_tokenizer
+from support import EXAMPLES, WORDS, assert_close, save_toy_relative, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 import bert_keras_runtime
@@ -27,13 +27,14 @@ VARIANTS = {name: (name, {}) for name in TASKS} | {
     "windows": ("classification", {"windows": True, "layer_mix": True}),
 }
 QUICK = ("classification",)
-# Every variant goes through both exports. A costly client or form gets the variants that differ for it, and new tasks.
+# Every variant goes through an export. A costly client or form gets the variants that differ for it, and new tasks.
 BUILT_IN = set(
     """classification multilabel regression multiple_choice tagging question_answering embedding fill_mask next_sentence
     spans relations generation crf windows toy_task""".split()  # noqa: SIM905
 )
 ONLY = {
     "the C++ loader": {"classification", "crf", "relations", "generation"},
+    "a SavedModel": BUILT_IN - {"regression", "next_sentence", "tagging", "spans"},
     "token ids": {"classification", "multiple_choice", "tagging", "fill_mask"},
     "LiteRT.js": {"multilabel", "multiple_choice", "crf", "relations", "question_answering"},
     "int8": {"classification", "relations", "generation", "fill_mask"},
@@ -83,9 +84,9 @@ def trained(request, toy):
 
 
 def as_items(field, text):
-    """Between equal choices, the last bit of a float would decide, so they are numbered."""
-    words = text.split(" ")[:60]
-    return [word and f"{word} {n}" for n, word in enumerate(words)] if field == "choices" else words
+    """Between equal choices, the last bit of a float would decide, so each gets its own two words."""
+    words, marks = text.split(" ")[:60], itertools.permutations(WORDS[:9], 2)
+    return [word and " ".join([word, *next(marks)]) for word in words] if field == "choices" else words
 
 
 def as_lines(example):
@@ -122,6 +123,8 @@ def test_it_survives_saving_and_trains_under_plain_fit(trained, toy, tmp_path):
 
 
 def test_its_saved_model_equals_it_and_suits_the_server(trained, tmp_path):
+    if not trained.needs("a SavedModel"):
+        pytest.skip("Another variant has the same kinds of inputs and outputs.")
     folder = bk.export.saved_model(trained.pipeline, tmp_path / "serving")
     assert_close(bk.load(tmp_path / "serving").predict(trained.inputs), trained.predictions)
     serving_checks.check_ops(folder)
