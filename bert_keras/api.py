@@ -73,7 +73,7 @@ def finetune(
         model: A hub name, a folder or a zip.
         train: A labelled file, a list of dicts or a DataFrame; or a list of those, in which a text's last label wins.
         eval: Labelled data on which each epoch is scored. The best epoch is kept. Without it, some
-            training rows are held out for that, if there are 100 or more, and are learned last.
+            training rows are held out for that, if there are 60 or more, and are learned last.
         output: The folder for the model, its checkpoints and TensorBoard's logs. Without one, nothing is kept.
         callbacks: Keras callbacks. Their logs have the scores on `eval` too, such as `val_accuracy`.
         **options: The other flags of `bert-keras finetune`.

@@ -55,9 +55,7 @@ def shelf(tmp_path_factory, theirs):
         "sts-train.csv": "".join(f"a\tb\tc\td\t{n}.5\t{texts[n]}\t{texts[n + 5]}\n" for n in range(5)),
         "conll04_train.json": json.dumps(EXAMPLES["relations"]),
     }
-    contents |= dict.fromkeys(("train.conll", "简历.bmes"), tagged) | dict.fromkeys(
-        ("texts.txt", "简历.txt"), "\n".join(texts)
-    )
+    contents |= dict.fromkeys(("train.conll", "简历.bmes"), tagged) | {"texts.txt": "\n".join(texts)}
     for name, content in contents.items():
         (folder / name).write_text(content)
     for name in ("speeches", "texts", "chinese_texts"):

@@ -94,7 +94,7 @@ def cluener(data: Path) -> tuple[list[dict], list[dict]]:
     return list(map(json.loads, train)), list(map(json.loads, test))
 
 
-# The plan's rule was chosen on these,
+# The plan's rules were chosen on these,
 CHOSEN_ON = {
     "banking_first_20": DataSet("classification", "accuracy", lambda data: banking(data, slice(20))),
     "sst2": DataSet("classification", "accuracy", sst2),
@@ -103,7 +103,7 @@ CHOSEN_ON = {
     "conll_tagging": DataSet("tagging", "f1", conll2003),
     "goemotions": DataSet("multilabel", "f1", goemotions),
 }
-# and is reported on these.
+# and are reported on these.
 REPORTED_ON = {
     "banking_last_57": DataSet("classification", "accuracy", lambda data: banking(data, slice(20, None))),
     "emotions": DataSet("classification", "accuracy", emotions),

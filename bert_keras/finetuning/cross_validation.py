@@ -117,9 +117,9 @@ def _logistic(problem: Problem, rows: Rows) -> Head:
     return Head(head.kernel, head.bias - priors.bias)
 
 
-def unbalanced_head(problem: Problem, rows: Rows) -> Head:
+def unbalanced_head(problem: Problem, rows: Rows, freedom: float) -> Head:
     """Returns logistic regression in which every row counts alike, for data in which most rows have one label."""
-    head = linear_heads.logistic(rows, True, _LOGISTIC_FREEDOM)
+    head = linear_heads.logistic(rows, True, freedom)
     return Head(head.kernel, head.bias - _log_priors(problem))
 
 

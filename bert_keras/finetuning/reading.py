@@ -182,7 +182,8 @@ def _planned_share(rows: int, unseen_rows: int, request: Request) -> float | Non
     is_needed = request.needs_held_out or request.given.get("early_exit")
     if request.has_recipe and not is_needed:
         return None
-    wanted = min(max(_HELD_OUT_SHARE * rows, _FEWEST_HELD_OUT if is_needed else 0), _MOST_HELD_OUT)
+    can_spare_them = rows >= 4 * _FEWEST_HELD_OUT
+    wanted = min(max(_HELD_OUT_SHARE * rows, _FEWEST_HELD_OUT if is_needed or can_spare_them else 0), _MOST_HELD_OUT)
     available = unseen_rows or (rows if request.needs_held_out else 0)
     wanted = min(wanted, available / 2)
     return wanted / available if wanted >= _FEWEST_HELD_OUT else None

@@ -22,6 +22,7 @@ from bert_keras.text.unicode import Text
 from bert_keras_runtime.outputs import text_of
 
 _MOST_WORDS = 40_000
+_FREEDOM = 5.0  # Of the head, as scikit-learn's C. A freer one finds fewer of the wrong labels.
 _NO_ENTITY = 0  # The types follow it.
 
 
@@ -75,7 +76,7 @@ class EntityJudge(Judge):
         sizes = [len(words.offsets) for words in sample.values()]
         no_hints = rows.where(np.zeros(len(targets), bool))
         problem = Problem(rows, np.repeat(groups[list(sample)], sizes), no_hints, True, np.ones(labels))
-        fit = cross_validation.best(problem, lambda own: [cross_validation.unbalanced_head(problem, own)])
+        fit = cross_validation.best(problem, lambda own: [cross_validation.unbalanced_head(problem, own, _FREEDOM)])
         self.head = fit.head
         return dict(zip(sample, np.split(fit.logits, np.cumsum(sizes)[:-1]), strict=True))
 
@@ -137,8 +138,8 @@ class EntityJudge(Judge):
             spelled = [text[start:end] for start, end in words["offsets"]]
             shapes = [(n > 0 and word[:1].isupper(), word.isupper(), word.islower()) for n, word in enumerate(spelled)]
             vectors = words["vector"].astype(np.float32)
-            scale = 0.25 * np.linalg.norm(vectors, axis=1, keepdims=True)
-            yield row, _Words(words["offsets"], np.hstack([vectors, scale * np.reshape(shapes, (-1, 3))], dtype="f"))
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
+            yield row, _Words(words["offsets"], np.hstack([vectors, 0.25 * np.reshape(shapes, (-1, 3))], dtype="f"))
 
 
 def _stored_word(pipeline: Pipeline) -> np.dtype:

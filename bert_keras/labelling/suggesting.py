@@ -45,11 +45,11 @@ def suggest(
     check_range("count", count, 1, _MOST_CLUSTERED)
     with setting_up.delivery(output, [data, *sources_of(labelled)]) as deliver:
         start, chosen, reading = setting_up.opened("suggest", task, model, options)
-        rounds = [] if labelled is None else _labelled_rounds(chosen, labelled, reading)
+        rounds, passed_over = ([], []) if labelled is None else _labelled_rounds(chosen, labelled, reading)
         known = [example for part in rounds for example in part]
         of_texts: ReadOptions = {name: value for name, value in reading.items() if name != "label_column"}  # type: ignore[assignment]
         pool = list(stream_examples(chosen, data, False, of_texts))
-        candidates = _candidates(chosen, pool, known, count)
+        candidates = _candidates(chosen, pool, [*known, *passed_over], count)
 
         judge, opinions = _judge(start, chosen, known, pool)
         survey, familiar = judge.survey([pool[place] for place in candidates]), judge.survey(known).vectors
@@ -63,12 +63,21 @@ def suggest(
         return deliver([_row(chosen, *own) for own in zip(examples, places.tolist(), guesses, strict=True)])
 
 
-def _labelled_rounds(task: Task, labelled: Data, reading: ReadOptions) -> list[list[Example]]:
+def _labelled_rounds(task: Task, labelled: Data, reading: ReadOptions) -> tuple[list[list[Example]], list[Example]]:
+    """Returns each round's labelled rows, and the rows that were suggested before and left blank."""
     parts = read_rounds(task, labelled, reading, report=Report(keeps_unlabelled=True))
     rounds = [own for part in parts if (own := list(filter(task.schema.has_labels, part)))]
+    passed_over = [row for part in parts for row in part if _was_suggested(row) and not task.schema.has_labels(row)]
+    if passed_over:
+        blank = counted(len(passed_over), "suggested row has no label, and is", "suggested rows have no label, and are")
+        log.warning("%s not suggested again. The first is at %s.", blank, passed_over[0].where)
     if len(rounds) == 1:  # Its order need not be that of the labelling, so any of its rows stand for the last round.
         random.Random(0).shuffle(rounds[0])
-    return rounds
+    return rounds, passed_over
+
+
+def _was_suggested(example: Example) -> bool:
+    return loop_columns.command_of(example.cells.header if example.cells else ()) == loop_columns.SUGGEST
 
 
 def _candidates(task: Task, pool: Sequence[Example], known: Sequence[Example], count: int) -> np.ndarray:

@@ -86,7 +86,8 @@ def test_the_rounds_of_suggest_close_in_a_spreadsheet_and_embed_each_text_once(t
     monkeypatch.setattr(frozen_vectors, "_embedded", lambda *given: embedded.append(given[2]) or embed(*given))
     second = bk.suggest("classification", toy, file, tmp_path / "1.xlsx", 20)
     assert sum(embedded) <= len(TOPICS)  # The labels' names.
-    assert not {row["text"] for row in second} & {row["text"] for row in first[:-2]}
+    assert not {row["text"] for row in second} & {row["text"] for row in first}
+    assert "2 suggested rows have no label" in logs.text
     assert np.mean([row["suggested_label"] == truth[row["text"]] for row in second]) > 0.8
     assert "estimated accuracy" in logs.text
 

@@ -102,7 +102,10 @@ def test_it_learns_targets_with_their_spaces_and_is_saved_and_served(toy, theirs
     answers = model.predict(rows)
     assert [answer["output"] for answer in answers] == [row["target"] for row in rows]
     model.network.save(tmp_path / "model.keras")
-    for path in (tmp_path / "run", tmp_path / "model.keras", bk.export.saved_model(model, tmp_path / "serving")):
+    exports = (
+        [bk.export.saved_model(model, tmp_path / "serving")] if start == "bert" else []
+    )  # BART's has its own test.
+    for path in (tmp_path / "run", tmp_path / "model.keras", *exports):
         assert_close(bk.load(path).predict(rows), answers)
     assert bk.load(tmp_path / "run", "embedding").network.encoder.config.num_decoder_layers == (
         3 if start == "bart" else 0

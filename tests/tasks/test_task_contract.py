@@ -33,7 +33,8 @@ BUILT_IN = set(
     spans relations generation crf windows toy_task""".split()  # noqa: SIM905
 )
 ONLY = {
-    "the C++ loader": {"classification", "crf", "relations", "generation"},
+    "the C++ loader": {"classification", "crf", "generation"},
+    "plain fit": BUILT_IN - {"next_sentence", "regression", "tagging", "spans", "windows"},
     "a SavedModel": BUILT_IN - {"regression", "next_sentence", "tagging", "spans"},
     "token ids": {"classification", "multiple_choice", "tagging", "fill_mask"},
     "LiteRT.js": {"multilabel", "multiple_choice", "crf", "relations", "question_answering"},
@@ -116,6 +117,8 @@ def test_it_survives_saving_and_trains_under_plain_fit(trained, toy, tmp_path):
     assert loaded.task == trained.pipeline.task
     assert_close(loaded.predict(trained.inputs), trained.predictions, 1e-6)
 
+    if not trained.needs("plain fit"):  # Another variant has the same kinds of batches and targets.
+        return
     fresh = bk.Pipeline.create(loaded.task, toy)
     fresh.network.compile(optimizer=keras.optimizers.Adam(1e-3))
     losses = fresh.network.fit(fresh.dataset(trained.examples, batch_size=8), epochs=10, verbose=0).history["loss"]
