@@ -76,7 +76,9 @@ def _text_files(folder: Path) -> dict[str, Path]:
         found += [] if is_index else [Path(parent, name) for name in names_in_it if not name.startswith(".")]
     texts = {path.relative_to(folder).as_posix(): path for path in sorted(found) if path.suffix.lower() in _SUFFIXES}
     if texts and len(texts) < len(found):
-        log.info("%s: %s.", folder, with_count(len(found) - len(texts), "<file is|files are> no text, and not read"))
+        skipped = with_count(len(found) - len(texts), "<file is|files are> not read")
+        example = min(set(found) - set(texts.values())).name
+        log.info("%s: %s, such as %s. Only Markdown and text files are.", folder, skipped, example)
     return texts
 
 
