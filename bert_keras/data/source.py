@@ -43,6 +43,7 @@ class Report:
     unused: list[str] = dataclasses.field(default_factory=list)  # The columns that the task did not read.
     keeps_unlabelled: bool = False  # Whether labelled data is read whole: with its own cells, and its blank rows.
     written_by: str | None = None  # "review" or "suggest", if the table has the columns of one of them.
+    of_later_rounds: list["Report"] = dataclasses.field(default_factory=list)  # Where several sources are read.
 
     def skip(self, why: str) -> None:
         self.skipped += 1

@@ -65,19 +65,18 @@ def suggest(
 
 def _labelled_rounds(task: Task, labelled: Data, reading: ReadOptions) -> tuple[list[list[Example]], list[Example]]:
     """Returns each round's labelled rows, and the rows that were suggested before and left blank."""
-    parts = read_rounds(task, labelled, reading, report=Report(keeps_unlabelled=True))
+    report = Report(keeps_unlabelled=True)
+    parts = read_rounds(task, labelled, reading, report=report)
     rounds = [own for part in parts if (own := list(filter(task.schema.has_labels, part)))]
-    passed_over = [row for part in parts for row in part if _was_suggested(row) and not task.schema.has_labels(row)]
+    writers = [own.written_by for own in (report, *report.of_later_rounds)]
+    suggested = [part for part, writer in zip(parts, writers, strict=True) if writer == loop_columns.SUGGEST]
+    passed_over = [row for part in suggested for row in part if not task.schema.has_labels(row)]
     if passed_over:
         blank = counted(len(passed_over), "suggested row has no label, and is", "suggested rows have no label, and are")
         log.warning("%s not suggested again. The first is at %s.", blank, passed_over[0].where)
     if len(rounds) == 1:  # Its order need not be that of the labelling, so any of its rows stand for the last round.
         random.Random(0).shuffle(rounds[0])
     return rounds, passed_over
-
-
-def _was_suggested(example: Example) -> bool:
-    return loop_columns.command_of(example.cells.header if example.cells else ()) == loop_columns.SUGGEST
 
 
 def _candidates(task: Task, pool: Sequence[Example], known: Sequence[Example], count: int) -> np.ndarray:

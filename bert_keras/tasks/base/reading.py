@@ -52,7 +52,7 @@ def read_rounds(
     report = report or Report()
     rounds = [on_disk(stream_examples(task, first, labelled, options, report))]
     for source in later:
-        own = Report(keeps_unlabelled=report.keeps_unlabelled)
+        report.of_later_rounds.append(own := Report(keeps_unlabelled=report.keeps_unlabelled))
         rounds.append(on_disk(stream_examples(task, source, labelled, options, own)))
     if not later:
         return rounds
