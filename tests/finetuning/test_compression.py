@@ -174,7 +174,7 @@ def test_a_student_with_another_vocabulary_learns_from_the_teacher_alone(name, s
     read, in_graph = [], Pipeline.in_graph
 
     def spy(self, function, inputs, *rest):
-        read.extend(inputs if function.__name__ == "read" else ())
+        read.extend(inputs if getattr(function, "__name__", "") == "read" else ())
         return in_graph(self, function, inputs, *rest)
 
     monkeypatch.setattr(Pipeline, "in_graph", spy)
