@@ -93,3 +93,20 @@ def test_a_dictionarys_terms_are_masked_whole_and_name_the_prepared_corpus(tmp_p
     assert plain.folder != own.folder
     begins = (own.split(0)[0].read(0, 11) & shards.BEGINS_WORD) > 0
     assert begins.tolist() == [1, 1, 0, 0, 0, 1, 1, 1, 0, 1, 1]
+
+
+def test_a_step_follows_the_gradient_of_the_papers_two_losses(toy, corpus):
+    inputs, targets = next(iter(bk.pretraining_dataset(corpus, toy_tokenizer(), batch_size=8, max_length=16)))
+    model, cross_entropy = bk.BertPretrainer.from_pretrained(toy), tf.nn.sparse_softmax_cross_entropy_with_logits
+    with tf.GradientTape() as tape:
+        logits, weights = model(inputs), tf.cast(targets["masked_weights"], tf.float32)
+        mlm_loss = tf.reduce_sum(weights * cross_entropy(targets["masked_ids"], logits["mlm_logits"]))
+        nsp_loss = tf.reduce_mean(cross_entropy(targets["sentence_labels"], logits["nsp_logits"]))
+        loss = mlm_loss / tf.reduce_sum(weights) + nsp_loss
+    gradients = map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_weights))
+    expected = [weight - gradient for weight, gradient in zip(model.trainable_weights, gradients, strict=True)]
+
+    model.compile(keras.optimizers.SGD(1.0), jit_compile=False)
+    model.train_on_batch(inputs, targets)
+    for weight, values in zip(model.trainable_weights, expected, strict=True):
+        np.testing.assert_allclose(weight.numpy(), values, atol=1e-5, err_msg=weight.path)

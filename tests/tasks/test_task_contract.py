@@ -13,7 +13,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from javascript_clients import run_node
 from public_surface import check_signatures
-from support import EXAMPLES, WORDS, assert_close, save_toy_relative, toy_pretrainer, toy_tokenizer
+from support import EXAMPLES, assert_close, save_toy_relative, toy_pretrainer, toy_tokenizer
 
 import bert_keras as bk
 import bert_keras_runtime
@@ -81,13 +81,15 @@ def trained(request, toy):
     for fields in pipeline.task.schema.forms.values():
         for text in ("", f"臺北 {mask} 😀 ada", LONG):
             inputs.append({f: as_items(f, text) if f in pipeline.task.schema.list_fields else text for f in fields})
+    if name == "multiple_choice":  # A long question would cut every choice off, and leave a tie.
+        inputs = [one | {"question": one["question"][:20]} if "question" in one else one for one in inputs]
     return Trained(request.param, pipeline, examples, inputs, pipeline.predict(inputs))
 
 
 def as_items(field, text):
-    """Between equal choices, the last bit of a float would decide, so each gets its own two words."""
-    words, marks = text.split(" ")[:60], itertools.permutations(WORDS[:9], 2)
-    return [word and " ".join([word, *next(marks)]) for word in words] if field == "choices" else words
+    """Between equal choices, the last bit of a float would decide, so they are numbered."""
+    words = text.split(" ")[:60]
+    return [word and f"{word} {n}" for n, word in enumerate(words)] if field == "choices" else words
 
 
 def as_lines(example):
