@@ -91,7 +91,8 @@ def test_no_export_holds_a_text_a_path_or_the_hosts_name(toy, tmp_path, monkeypa
     private = tmp_path / "markedfolder"
     base = shutil.copytree(toy, private / "markedbase")
     table = private / "markedfile.csv"
-    table.write_text("markedcolumn,label\n" + "".join(f"{row['text']} markedtext,{row['label']}\n" for row in ROWS))
+    rows = [*ROWS, ROWS[0] | {"label": "other"}]  # One of the two is a mistake, which the logs show.
+    table.write_text("markedcolumn,label\n" + "".join(f"{row['text']} markedtext,{row['label']}\n" for row in rows))
     options = {"epochs": 40, "learning_rate": 3e-3, "max_length": 32, "text_column": "markedcolumn"}
     bk.finetune("classification", base, table, table, private / "markedrun", **options)
     assert "logs/" in (private / "markedrun/.gitignore").read_text().splitlines()

@@ -195,7 +195,10 @@ def finetune(toy, output, **options):
 
 @pytest.mark.slow
 def test_ctrl_c_saves_and_fine_tuning_resumes_exactly(toy, tmp_path, monkeypatch):
-    unbroken = finetune(toy, tmp_path / "unbroken").network.get_weights()
+    def train(name, **options):  # With no patience given, the run would stop by itself at its first perfect score.
+        return finetune(toy, tmp_path / name, patience=6, **options)
+
+    unbroken = train("unbroken").network.get_weights()
     log = trainer.Trainer._log
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
@@ -203,16 +206,14 @@ def test_ctrl_c_saves_and_fine_tuning_resumes_exactly(toy, tmp_path, monkeypatch
             "_log",
             lambda self, window: (self.step == 4 and signal.raise_signal(signal.SIGINT)) or log(self, window),
         )
-        finetune(toy, tmp_path / "run")
+        train("run")
     assert sorted(path.name for path in (tmp_path / "run/checkpoints").glob("step-*")) == [
         "step-000000004",
         "step-000000005",
     ]
     with pytest.raises(bk.InputError, match="epochs was 6, and now it is 5"):
-        finetune(toy, tmp_path / "run", epochs=5)
-    tf.nest.map_structure(
-        np.testing.assert_array_equal, finetune(toy, tmp_path / "run").network.get_weights(), unbroken
-    )
+        train("run", epochs=5)
+    tf.nest.map_structure(np.testing.assert_array_equal, train("run").network.get_weights(), unbroken)
 
 
 @pytest.mark.slow
