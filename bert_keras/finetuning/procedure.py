@@ -215,6 +215,8 @@ def _fine_tune(
         if cross_validated and data.is_held_out.any():
             to_beat = max(to_beat, monitor.deciding_score(cross_validated))
         log.info("Without fine-tuning: %s %.4f", monitor.deciding_metric, to_beat)
+        if frozen.guessed:  # The head has learned from all the unlabelled texts, and fine-tuning sees only a sample.
+            to_beat += training.luck_of(monitor, settings)
     frozen_model.install(learner.pipeline, frozen.starting_head)
     trained = training.train(run, learner, _with_guessed(data, frozen), monitor, settings, callbacks, to_beat)
     if not trained.epoch:

@@ -79,8 +79,7 @@ def train(
         return scores
 
     stops_by_itself = plan.stops_by_itself and not plan.patience and plan.strategy != "multi_worker"
-    # On the few rows that are held out, an epoch often leads by luck. This is about one standard error.
-    luck = 0.5 / math.sqrt(len(monitor.examples)) if plan.eval_share else 0.0
+    luck = luck_of(monitor, plan)
     choice = EpochChoice(
         metric=monitor.deciding_metric,
         keeps_best=plan.best_epoch,
@@ -96,6 +95,11 @@ def train(
     else:
         log.info("Fine-tuning has not beaten the linear head, so the encoder stays as it was.")
     return Trained(epoch, ending.steps, notes)
+
+
+def luck_of(monitor: Monitor, plan: FinetuneSettings) -> float:
+    """On the few rows that are held out, an epoch often leads by luck. This is about one standard error."""
+    return 0.5 / math.sqrt(len(monitor.examples)) if plan.eval_share else 0.0
 
 
 def learn_held_out(
