@@ -96,9 +96,8 @@ class Vocabulary:
         return dataclasses.replace(self, tokens=self.tokens + new, added=(*self.added, *added))
 
     def to_json(self) -> str:
-        fields = {
-            field.name: getattr(self, field.name) for field in dataclasses.fields(self)
-        }  # `asdict` copies each token.
+        # `dataclasses.asdict` would copy each token.
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return json.dumps(fields | {"sentencepiece_model": self.sentencepiece_model.hex()})
 
     @classmethod

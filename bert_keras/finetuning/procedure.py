@@ -210,10 +210,10 @@ def _fine_tune(
     to_beat = None
     if monitor and run.is_chief:
         to_beat = monitor.scores(0, run.folder.tensorboard, wants_loss=False)[monitor.deciding_metric]
-        cross_validated = finishing.frozen_evaluation(learner.pipeline, data, frozen, monitor.fits_thresholds)
         # Where the head has bad luck on the few held-out rows, any change of the model would look like a gain.
-        if cross_validated and data.is_held_out.any():
-            to_beat = max(to_beat, monitor.deciding_score(cross_validated))
+        if data.is_held_out.any():
+            cross_validated = finishing.frozen_evaluation(learner.pipeline, data, frozen, monitor.fits_thresholds)
+            to_beat = max(to_beat, monitor.deciding_score(cross_validated)) if cross_validated else to_beat
         log.info("Without fine-tuning: %s %.4f", monitor.deciding_metric, to_beat)
         if frozen.guessed:  # The head has learned from all the unlabelled texts, and fine-tuning sees only a sample.
             to_beat += training.luck_of(monitor, settings)
